@@ -1,8 +1,8 @@
 # umarena-info, make install, make uninstall and make dist.
 
 INFO_PROGRAM := $(BUILD)/umarena-info
-INFO_OBJECTS := $(call objects,tools/info/main.c tools/info/round_trip.c \
-    $(if $(filter 1,$(CUDA)),tools/info/gpu.cu,tools/info/gpu_absent.c))
+INFO_OBJECTS := $(call objects,src/info/main.c src/info/round_trip.c \
+    $(if $(filter 1,$(CUDA)),src/info/gpu.cu,src/info/gpu_absent.c))
 
 # Linked statically, so that it runs from any prefix with no library path.
 $(eval $(call kernel_program,$(INFO_PROGRAM),$(INFO_OBJECTS)))
@@ -21,8 +21,8 @@ TO_INCLUDE = $(call staged,$(INCLUDEDIR))
 
 PUBLIC_HEADERS := $(patsubst include/%,%,$(wildcard include/umarena/*.h include/umarena/*/*.h))
 LIBRARY_FILES := $(notdir $(STATIC_LIBRARY) $(SHARED_LIBRARY).$(VERSION))
-PACKAGE_FILES := $(patsubst packaging/%.in,pkgconfig/%,$(wildcard packaging/*.pc.in)) \
-    $(patsubst packaging/%.in,cmake/umarena/%,$(wildcard packaging/*.cmake.in))
+PACKAGE_FILES := $(patsubst mk/packaging/%.in,pkgconfig/%,$(wildcard mk/packaging/*.pc.in)) \
+    $(patsubst mk/packaging/%.in,cmake/umarena/%,$(wildcard mk/packaging/*.cmake.in))
 
 # The packages find the headers relative to themselves, so that a prefix can be moved.
 INCLUDE_FROM_LIB = $(shell realpath -ms --relative-to=$(TO_LIB) $(TO_INCLUDE))
@@ -39,7 +39,7 @@ install: all
 	@$(INSTALL) -D -m 644 -t $(TO_LIB) $(LIBRARY_FILES:%=$(BUILD)/%)
 	@ln -sf $(notdir $(SHARED_LIBRARY).$(VERSION)) $(TO_LIB)/$(SONAME)
 	@ln -sf $(SONAME) $(TO_LIB)/$(notdir $(SHARED_LIBRARY))
-	@for file in $(PACKAGE_FILES); do $(FILL_TEMPLATE) packaging/$${file##*/}.in | \
+	@for file in $(PACKAGE_FILES); do $(FILL_TEMPLATE) mk/packaging/$${file##*/}.in | \
 	    $(INSTALL) -D -m 644 /dev/stdin $(TO_LIB)/$$file || exit; done
 
 uninstall:

@@ -4,10 +4,13 @@ version_part = $(shell sed -n 's/.*UMARENA_VERSION_$(1) \([0-9]*\)$$/\1/p' inclu
 VERSION_MAJOR := $(call version_part,MAJOR)
 VERSION := $(VERSION_MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
 
+# Lowest first: a layer uses only those before it. src/info is a program, and no part of the library.
+LAYERS := platform base backend core gpu pages host debug settle api libc
+
 CUDA_SOURCES := $(addprefix src/platform/,cuda.c cuda_driver.c managed_memory.c nvtx.c)
 NO_CUDA_SOURCES := src/platform/cuda_absent.c
 PORTABLE_SOURCES := $(filter-out $(CUDA_SOURCES) $(NO_CUDA_SOURCES), \
-    $(sort $(wildcard src/*.c src/*/*.c)))
+    $(sort $(wildcard $(LAYERS:%=src/%/*.c))))
 LIBRARY_OBJECTS := $(call objects,$(PORTABLE_SOURCES) \
     $(if $(filter 1,$(CUDA)),$(CUDA_SOURCES),$(NO_CUDA_SOURCES)))
 LIBRARY_FLAGS := -Isrc -fPIC -fno-semantic-interposition

@@ -7,7 +7,7 @@ CLANG_TIDY ?= clang-tidy
 # Reading a toolkit's headers takes a clang at least as new as the toolkit.
 CLANG_TIDY_CUDA ?= $(firstword $(shell command -v clang-tidy-22) $(CLANG_TIDY))
 
-FILES ?= $(shell find .ci include src tests examples tools -type f | sort)
+FILES ?= $(shell find .ci include src tests examples -type f | sort)
 CODE_FILES = $(filter %.c %.h %.cu %.cuh,$(FILES))
 SCRIPT_FILES = $(filter %.sh .ci/run,$(FILES))
 
@@ -35,7 +35,7 @@ TIDY_FLAGS = -Wno-unknown-warning-option $(CMOCKA_CFLAGS) $(CUDA_CPPFLAGS)
 TIDY_CUDA_FLAGS = -x cuda --cuda-path=$(CUDA_HOME) --cuda-host-only -Wno-unknown-cuda-version \
     $(addprefix -isystem ,$(wildcard $(CUDA_INCLUDE)/cccl)) $(PROJECT_CPPFLAGS) \
     $(filter-out -rdc=% -Xcompiler% --default-stream% per-thread -gencode% -arch%,$(EXTRA_FLAGS))
-LINTED_HEADERS := .clang-tidy $(shell find include src tests examples tools -name '*.h' -o -name '*.cuh')
+LINTED_HEADERS := .clang-tidy $(shell find include src tests examples -name '*.h' -o -name '*.cuh')
 
 # No plain object is built from this file.
 $(call objects,tests/redirect/old_style.c): EXTRA_FLAGS = -std=c89 -U_GNU_SOURCE -w

@@ -1,6 +1,6 @@
 /* Picks a backend for the current GPU, and says why. */
 #include "backend/backend.h"
-#include "error.h"
+#include "base/error.h"
 #include "platform/managed_memory.h"
 
 static arena_status_t pick(uma_choice_t *choice, const uma_backend_t *backend, const char *format,

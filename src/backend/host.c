@@ -1,6 +1,6 @@
 /* Plain memory, for machines without a GPU. */
 #include "backend/backend.h"
-#include "error.h"
+#include "base/error.h"
 #include "platform/os.h"
 
 static arena_status_t acquire(uma_memory_t *memory)

@@ -1,6 +1,6 @@
 /* cudaMallocManaged. The driver moves pages on demand; moving them in bulk is only a hint. */
 #include "backend/backend.h"
-#include "error.h"
+#include "base/error.h"
 #include "platform/managed_memory.h"
 
 static arena_status_t acquire(uma_memory_t *memory)

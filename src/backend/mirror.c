@@ -12,7 +12,7 @@
 #include <umarena/kernel/layout.h>
 
 #include "backend/backend.h"
-#include "error.h"
+#include "base/error.h"
 #include "platform/os.h"
 
 /* Pinning makes memory resident, so it is done late and in pieces: one entry of `pins` each. */

@@ -1,6 +1,6 @@
 /* Host memory that kernels reach over the bus. Nothing ever moves. */
 #include "backend/backend.h"
-#include "error.h"
+#include "base/error.h"
 
 static arena_status_t acquire(uma_memory_t *memory)
 {

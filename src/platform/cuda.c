@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "platform/cuda_driver.h"
 
 static arena_status_t status_of(int error)

@@ -1,6 +1,6 @@
 /* Takes the place of the CUDA files in a build without the toolkit. No GPU is ever found, so only
  * the probe is called. */
-#include "error.h"
+#include "base/error.h"
 #include "platform/cuda.h"
 #include "platform/managed_memory.h"
 #include "platform/nvtx.h"

@@ -1,4 +1,4 @@
-#include "report.h"
+#include "api/report.h"
 
 #include <errno.h>
 #include <stdio.h>

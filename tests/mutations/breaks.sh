@@ -23,7 +23,7 @@ breaking "no fence after taking a vacant page" \
 
 caught_by test_threads 'exit_may_race_reset_and_destroy [HOPPER HOST]' thread
 breaking "an exiting thread returns its blocks without the lock" \
-    src/thread_cache.c retire 'uma_lock(arena);' 'drain(cache); uma_lock(arena);'
+    src/host/thread_cache.c retire 'uma_lock(arena);' 'drain(cache); uma_lock(arena);'
 
 # ---- Stale pages and caches ----
 
@@ -35,13 +35,13 @@ breaking "a page is stolen with a live block in it" \
 
 caught_by test_threads parked_threads
 breaking "a thread's cache outlives reset" \
-    src/lifecycle.c reset 'uma_gather_free_blocks(arena);' ''
+    src/api/lifecycle.c reset 'uma_gather_free_blocks(arena);' ''
 breaking "a thread's cache outlives destroy" \
-    src/thread_cache.c uma_orphan_caches 'cache->handle = NULL;' ''
+    src/host/thread_cache.c uma_orphan_caches 'cache->handle = NULL;' ''
 
 caught_by test_threads 'while_the_gpu_owns_the_arena [HOPPER MIRROR]'
 breaking "a thread's cache stays in use after hand-over" \
-    src/thread_cache.c drain 'cache->key = &uma_no_cache;' ''
+    src/host/thread_cache.c drain 'cache->key = &uma_no_cache;' ''
 
 # ---- The kernels' search ----
 
@@ -69,42 +69,42 @@ breaking "a kernel's realloc copies a byte too few" \
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER MIRROR]'
 breaking "the host's realloc copies a byte too few" \
-    src/blocks.c resize 'uma_min(held, size)' 'uma_min(held - 1, size)'
+    src/api/alloc.c resize 'uma_min(held, size)' 'uma_min(held - 1, size)'
 breaking "hand-over copies a byte too few" \
-    src/transfer.c uma_move_pages 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
+    src/gpu/transfer.c uma_move_pages 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
 
 # ---- The order of a hand-over ----
 
 breaking "pages that kernels filled are not fetched after settling" \
-    src/handover.c receive 'uma_fetch_used_pages(arena, stream)' 'ARENA_OK'
+    src/api/handover.c receive 'uma_fetch_used_pages(arena, stream)' 'ARENA_OK'
 breaking "the arena comes back before other streams have finished" \
-    src/handover.c receive 'uma_wait_for_other_streams(arena, &stream)' 'ARENA_OK'
+    src/api/handover.c receive 'uma_wait_for_other_streams(arena, &stream)' 'ARENA_OK'
 breaking "a second stream overtakes the upload" \
-    src/handover.c arena_to_device 'uma_order_after_transfers(state, stream)' 'ARENA_OK'
+    src/api/handover.c arena_to_device 'uma_order_after_transfers(state, stream)' 'ARENA_OK'
 breaking "the owner changes before the data has moved" \
-    src/handover.c arena_to_host 'status = receive(state, stream);' \
+    src/api/handover.c arena_to_host 'status = receive(state, stream);' \
     'status = receive(state, stream); state->owner = ARENA_ON_HOST;'
 
 caught_by test_settling 'after_any_failed_settling [HOPPER MIRROR]'
 breaking "a failed upload of the kernels' state counts as done" \
-    src/kernel_upload.c uma_upload_kernel_state 'if (!status) {' '{'
+    src/gpu/upload.c uma_upload_kernel_state 'if (!status) {' '{'
 
 caught_by test_settling a_promise_ends
 breaking "a promise outlives a kernel's reuse of its run" \
-    src/settle.c file_pages '!is_run || record->changed' '!is_run'
+    src/settle/settle.c file_pages '!is_run || record->changed' '!is_run'
 
 # ---- The host's heap ----
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER HOST]'
 breaking "a freed run does not join the hole before it" \
-    src/holes.c uma_add_hole 'extent.first && ' '0 && '
+    src/pages/holes.c uma_add_hole 'extent.first && ' '0 && '
 breaking "calloc trusts a used page to be zero" \
-    src/heap.c use_pages ' && !uma_in_sets(pages, UMA_DIRTY)' ''
+    src/host/heap.c use_pages ' && !uma_in_sets(pages, UMA_DIRTY)' ''
 
 caught_by test_caches a_page_4_gib_away
 breaking "a free trusts the label of a page in another leaf" \
-    src/blocks.c cached_class_of '= uma_latest_label_of(' '= (uint32_t)uma_latest_label_of('
+    src/api/alloc.c cached_class_of '= uma_latest_label_of(' '= (uint32_t)uma_latest_label_of('
 
 caught_by test_model 'a_debug_arena_blames_no_legal_call [HOPPER MIRROR]'
 breaking "a redzone counts as usable while the GPU owns the block" \
-    src/sizes.c uma_find_size '*size = trailer.size;' '(void)0;'
+    src/debug/asked_size.c uma_find_size '*size = trailer.size;' '(void)0;'

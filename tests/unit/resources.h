@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "address_map.h"
+#include "core/address_map.h"
 #include "support/support.h"
 
 /* Less the address map's leaves, which the process keeps by design. */

@@ -1,7 +1,7 @@
 /* Ways in which a block could be handed out twice, cut short, or lost to both sides. */
 #include "batch.h"
+#include "core/arena.h"
 #include "errands.h"
-#include "state.h"
 
 enum { PAGE = UMA_PAGE_BYTES };
 

@@ -1,6 +1,6 @@
 /* What a thread's cache holds, and how a free finds its stack. */
+#include "host/thread_cache.h"
 #include "interface.h"
-#include "thread_cache.h"
 
 enum { BYTES = 512, BLOCKS = 4096, BATCH = (32 << 10) / BYTES };
 

@@ -1,8 +1,8 @@
 /* Damages each structure that arena_check looks at, reads its verdict, and mends the damage. */
-#include "address_map.h"
+#include "core/address_map.h"
+#include "core/registry.h"
 #include "errands.h"
-#include "holes.h"
-#include "registry.h"
+#include "pages/holes.h"
 
 enum { PAGE = UMA_PAGE_BYTES, SMALL = 48, RUN_PAGES = 3 };
 

@@ -1,5 +1,5 @@
 /* Prefetch and advice, as the CUDA calls that they become. */
-#include "address_map.h"
+#include "core/address_map.h"
 #include "errands.h"
 #include "interface.h"
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "errands.h"
+#include "gpu/fetch.h"
+#include "host/thread_cache.h"
 #include "interface.h"
-#include "kernel_state.h"
 #include "resources.h"
-#include "thread_cache.h"
 
 enum { PAGE = UMA_PAGE_BYTES, SMALL = 48 };
 

@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "batch.h"
 #include "errands.h"
-#include "error.h"
 
 enum { PAGE = UMA_PAGE_BYTES, ROOM = 2 * MIB };
 

@@ -1,0 +1,156 @@
+/* arena_check: verifies both allocators' structures against each other. */
+#include "api/frame.h"
+#include "core/address_map.h"
+#include "gpu/fetch.h"
+#include "host/heap.h"
+#include "pages/holes.h"
+
+typedef struct totals {
+    size_t holes;
+    size_t open_pages;
+} totals_t;
+
+/* Each returns what is wrong, or NULL, and says how many pages it has covered. */
+
+static const char *check_hole(uma_segment_t *segment, size_t first, size_t *pages)
+{
+    const uma_extent_t hole = uma_hole_at(segment, first);
+    if (!hole.segment || hole.end <= first || hole.end > segment->page_count)
+        return "a free page lies in no hole";
+    const uma_page_t *tail = &segment->pages[hole.end - 1];
+    *pages = uma_extent_pages(hole);
+    if (tail->role != UMA_HOLE_END || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
+        return "a hole overlaps pages in use";
+    if (uma_in_sets(hole, UMA_READ_ONLY | UMA_SCRATCH | UMA_MARKED))
+        return "a hole still has a promise or a mark";
+    return uma_hole_at(segment, hole.end).segment ? "two holes were not joined" : NULL;
+}
+
+static const char *check_host_page(uma_segment_t *segment, size_t index, size_t *pages,
+                                   totals_t *totals)
+{
+    const uma_page_t *page = &segment->pages[index];
+    const uint32_t label = uma_label_of(uma_page_address(segment, index));
+    if (page->role == UMA_RUN_HEAD) {
+        if (!page->pages || page->pages > segment->page_count - index || label)
+            return "a run's length is wrong";
+        *pages = page->pages;
+        for (size_t i = index + 1; i < index + *pages; i++)
+            if (segment->pages[i].role != UMA_NO_ROLE ||
+                !uma_page_in_sets(segment, i, UMA_HOST_USED))
+                return "a run overlaps other pages";
+        return NULL;
+    }
+    if (page->role != UMA_SMALL_PAGE || page->size_class >= UMA_CLASSES ||
+        label != (segment->arena->id << UMA_LABEL_SHIFT | page->size_class))
+        return "a page in use has no size class";
+    const size_t blocks = uma_class_blocks(page->size_class);
+    size_t used = 0;
+    for (size_t word = 0; word < UMA_PAGE_WORDS / 2; word++) {
+        const uint64_t bits = segment->bits[index][word];
+        used += (size_t)__builtin_popcountll(bits);
+        if (bits && word * 64 + 63 - (size_t)__builtin_clzll(bits) >= blocks)
+            return "a block lies past its page's end";
+        if (word < page->first_open_word && ~bits)
+            return "a free block is out of reach";
+    }
+    totals->open_pages += used < blocks;
+    return used && used == page->used ? NULL : "a page's count disagrees with its bitmap";
+}
+
+static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_t *pages)
+{
+    if (!uma_page_in_sets(segment, index, UMA_KERNEL_USED | UMA_FETCHED))
+        return NULL;
+    const uma_record_t *record = &segment->records[index];
+    const uma_kind_t kind = uma_kind(record->tag);
+    const size_t live = uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
+    if (kind <= UMA_VACANT)
+        return live ? "a kernel's empty page has blocks" : NULL;
+    if (record->tag & UMA_LOCKED || kind > UMA_RUN ||
+        record->tag != uma_tag((uintptr_t)uma_page_address(segment, index), (uint32_t)record->tag))
+        return "a kernel's page has a broken tag";
+    if (kind == UMA_SMALL) {
+        if (uma_tag_class(record->tag) >= UMA_CLASSES)
+            return "a kernel's page has no size class";
+        const uint32_t blocks = uma_class_blocks(uma_tag_class(record->tag));
+        const uint32_t last = (blocks - 1) / 32;
+        const bool within = live == uma_count_record_bits(record, blocks) &&
+                            !(record->bits[last] & ~uma_word_mask(blocks, last));
+        return within ? NULL : "a kernel's block lies past its page's end";
+    }
+    *pages = uma_tag_pages(record->tag);
+    if (!*pages || *pages > segment->page_count - index || live)
+        return "a kernel's run has the wrong length";
+    for (size_t i = 1; i < *pages; i++)
+        if (record[i].tag != UMA_TAIL || !uma_page_in_sets(segment, index + i, UMA_KERNELS))
+            return "a kernel's run overlaps other pages";
+    return NULL;
+}
+
+static const char *check_page(uma_segment_t *segment, size_t index, size_t *pages, totals_t *totals)
+{
+    const bool host = uma_page_in_sets(segment, index, UMA_HOST_USED);
+    const bool kernels = uma_page_in_sets(segment, index, UMA_KERNEL_USED);
+    const bool room = uma_page_in_sets(segment, index, UMA_ROOM);
+    if (uma_segment_of(uma_page_address(segment, index)) != segment)
+        return "the address map has lost a page";
+    if (host + kernels + room > 1)
+        return "a page belongs to both sides";
+    if (kernels || room)
+        return check_kernel_page(segment, index, pages);
+    if (uma_page_in_sets(segment, index, UMA_FETCHED) && segment->records[index].tag)
+        return "a kernel has taken a page of the host's";
+    if (host)
+        return check_host_page(segment, index, pages, totals);
+    totals->holes++;
+    return check_hole(segment, index, pages);
+}
+
+/* Stops counting past `limit`, so that a circular list ends too. */
+static size_t count_listed(uma_page_t *const *lists, size_t list_count, uma_role_t role,
+                           size_t limit)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < list_count; i++)
+        for (const uma_page_t *page = lists[i]; page; page = page->next)
+            if (++count > limit || page->role != role ||
+                (page->next && page->next->previous != page))
+                return SIZE_MAX;
+    return count;
+}
+
+static arena_status_t corrupt(const uma_arena_t *arena, const char *problem, const void *page)
+{
+    return uma_fail(ARENA_ERR_CORRUPT,
+                    "%s is corrupt at %p: %s; look for a bad free with ARENA_DEBUG=1, or a wild "
+                    "write with a sanitizer",
+                    arena->label, page, problem);
+}
+
+static arena_status_t check(const uma_arena_t *arena)
+{
+    totals_t totals = {0};
+    UMA_EACH_SEGMENT (whole, arena) {
+        for (size_t index = 0, pages = 1; index < whole.end; index += pages) {
+            pages = 1;
+            const char *problem = check_page(whole.segment, index, &pages, &totals);
+            if (problem)
+                return corrupt(arena, problem, uma_page_address(whole.segment, index));
+        }
+    }
+    if (count_listed(arena->holes, UMA_HOLE_LISTS, UMA_HOLE_END, totals.holes) != totals.holes ||
+        count_listed(arena->open_pages, UMA_CLASSES, UMA_SMALL_PAGE, totals.open_pages) !=
+            totals.open_pages)
+        return corrupt(arena, "the lists of free memory disagree with the pages", arena->handle);
+    return ARENA_OK;
+}
+
+arena_status_t arena_check(arena_t *arena)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin(&call, arena, __func__);
+    if (!status)
+        status = uma_fetch_all(call.arena);
+    return uma_end(&call, status ? status : check(call.arena));
+}

@@ -1,0 +1,67 @@
+#include "api/fork.h"
+
+#include "core/page_sets.h"
+#include "core/registry.h"
+#include "host/thread_cache.h"
+#include "libc/hooks.h"
+#include "platform/os.h"
+
+static void lock_arena(uma_arena_t *arena)
+{
+    pthread_mutex_lock(&arena->lock);
+}
+
+static void unlock_arena(uma_arena_t *arena)
+{
+    pthread_mutex_unlock(&arena->lock);
+}
+
+static void lock_everything(void)
+{
+    uma_caches_lock();
+    uma_registry_lock();
+    uma_each_arena(lock_arena);
+    uma_error_lock();
+}
+
+static void unlock_everything(void)
+{
+    uma_error_unlock();
+    uma_each_arena(unlock_arena);
+    uma_registry_unlock();
+    uma_caches_unlock();
+}
+
+/* The segments stay blank in the child, so that its own memory never lands where the address map
+ * says an arena is, and a touch faults instead of reaching the parent's data. */
+static void disown(uma_arena_t *arena)
+{
+    if (!uma_has_gpu(arena))
+        return;
+    uma_disable_caches(arena);
+    uma_forget_default(arena->handle);
+    UMA_EACH_SEGMENT (whole, arena)
+        uma_os_blank(uma_extent_address(whole), uma_extent_bytes(whole));
+    arena->forked = true;
+    arena->lost = "it belongs to the process that called fork(); a child can use only host arenas";
+}
+
+static void in_child(void)
+{
+    uma_each_arena(disown);
+    unlock_everything();
+}
+
+static int registration_error;
+
+static void register_handlers(void)
+{
+    registration_error = pthread_atfork(lock_everything, unlock_everything, in_child);
+}
+
+arena_status_t uma_prepare_for_fork(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_handlers);
+    return uma_check_system(registration_error, "registering a fork handler");
+}

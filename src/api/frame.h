@@ -1,0 +1,36 @@
+/* The frame of a public call on a whole arena: finds it, locks it and enters its GPU's scope. */
+#ifndef UMA_CALL_H
+#define UMA_CALL_H
+
+#include "gpu/scope.h"
+
+typedef struct uma_call {
+    uma_arena_t *arena;
+    uma_gpu_scope_t scope;
+} uma_call_t;
+
+/* End the call even if beginning it failed. Ending returns `status`. */
+arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *function);
+arena_status_t uma_end(const uma_call_t *call, arena_status_t status);
+
+/* Also refuses a capturing stream. */
+arena_status_t uma_begin_on_stream(uma_call_t *call, const arena_t *handle, arena_stream_t stream,
+                                   const char *function);
+
+/* ARENA_ERR_OWNER if the GPU owns an arena that enforces ownership. */
+arena_status_t uma_require_host(const uma_arena_t *arena, const char *function);
+
+/* A range may cross from one segment into a neighbouring one. */
+arena_status_t uma_require_range(const uma_arena_t *arena, const void *address, size_t size,
+                                 const char *function);
+
+typedef struct uma_piece {
+    uma_segment_t *segment;
+    char *address;
+    size_t size;
+} uma_piece_t;
+
+/* The part of a checked range that lies in its first segment. */
+uma_piece_t uma_first_piece(const void *address, size_t size);
+
+#endif

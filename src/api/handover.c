@@ -1,0 +1,201 @@
+/* Hand-over. The owner's copy stays whole until the last step that can fail has passed, and only
+ * then does the owner change, so a failed call can be repeated. */
+#include "api/escapes.h"
+#include "api/frame.h"
+#include "core/registry.h"
+#include "debug/redzones.h"
+#include "debug/sanitizers.h"
+#include "gpu/fetch.h"
+#include "gpu/streams.h"
+#include "gpu/transfer.h"
+#include "gpu/views.h"
+#include "pages/growth.h"
+#include "pages/promised.h"
+#include "settle/settle.h"
+
+static arena_status_t fetch_news_and_settle(uma_arena_t *arena)
+{
+    const arena_status_t status = uma_fetch_news(arena);
+    return status ? status : uma_settle_if_needed(arena, UMA_AS_FAR_AS_POSSIBLE);
+}
+
+/* While the host has been the owner no kernel can have run, so there is usually nothing to ask. */
+static arena_status_t settle_for_device(uma_arena_t *arena)
+{
+    uma_gather_free_blocks(arena);
+    if (arena->checked && arena->bare_launches)
+        return uma_settle(arena, UMA_AS_FAR_AS_POSSIBLE);
+    if (arena->debug || arena->bare_launches ||
+        uma_host_needs_settling(arena, UMA_AS_FAR_AS_POSSIBLE))
+        return fetch_news_and_settle(arena);
+    return ARENA_OK;
+}
+
+static arena_status_t send(uma_arena_t *arena, arena_stream_t stream)
+{
+    arena_status_t status = settle_for_device(arena);
+    if (status)
+        return status;
+    uma_verify_redzones(arena);
+    if (arena->debug && arena->checks)
+        uma_print_escapes(arena);
+    uma_start_promises(arena);
+
+    status = uma_upload_shapes(arena, stream);
+    if (!status)
+        status = uma_move_used_pages(arena, ARENA_ON_DEVICE, stream);
+    if (!status)
+        status = uma_record_transfer(arena, stream);
+    /* The copies use aliases, so the views change while they run. */
+    if (!status)
+        status = uma_set_views(arena, ARENA_ON_DEVICE);
+    return status ? uma_finish_copies(arena, stream, status) : ARENA_OK;
+}
+
+arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    if (status)
+        return uma_end(&call, status);
+    uma_arena_t *state = call.arena;
+    if (state->owner == ARENA_ON_DEVICE) {
+        status = uma_order_after_transfers(state, stream);
+        /* A failed call may have left the kernels' state half sent. */
+        if (!status && state->kernels.upload_pending)
+            status = uma_restore_views(state, uma_settle(state, UMA_AS_FAR_AS_POSSIBLE));
+    } else {
+        status = send(state, stream);
+        if (status)
+            return uma_end(&call, uma_restore_views(state, status));
+        state->owner = ARENA_ON_DEVICE;
+        state->trips++;
+        uma_describe_to_tools(state);
+    }
+    if (!status)
+        uma_note_stream(state, stream);
+    return uma_end(&call, status);
+}
+
+/* The device view may close as soon as the kernels have ended, while the copies still run. */
+static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_stream_t stream, bool moves)
+{
+    const bool swaps_views = moves && arena->guarded;
+    arena_status_t status = uma_order_after_transfers(arena, stream);
+    if (!status && swaps_views)
+        status = uma_record_transfer(arena, stream);
+    if (!status)
+        status = uma_request_news(arena, stream);
+    if (!status && moves)
+        status = uma_fetch_used_pages(arena, stream);
+    if (!status && swaps_views)
+        status = uma_set_host_view(arena, true);
+    if (!status && swaps_views)
+        status = uma_wait_for_transfers(arena);
+    if (!status && swaps_views)
+        status = uma_set_device_view(arena, false);
+    return uma_finish_copies(arena, stream, status);
+}
+
+static arena_status_t receive(uma_arena_t *arena, arena_stream_t stream)
+{
+    const bool moves = arena->owner == ARENA_ON_DEVICE || arena->bare_launches;
+    uma_gather_free_blocks(arena);
+    uma_empty_sets(arena, UMA_ARRIVED);
+    arena_status_t status = uma_wait_for_other_streams(arena, &stream);
+    if (!status)
+        status = fetch_known_pages(arena, stream, moves);
+    if (status)
+        return status;
+
+    if (uma_kernels_were_busy(arena) || uma_host_needs_settling(arena, UMA_FROM_HOLES) ||
+        arena->bare_launches) {
+        /* No arena_to_device need follow a bare launch, so then the room is restored here. */
+        status = uma_settle_if_needed(arena, arena->bare_launches ? UMA_AS_FAR_AS_POSSIBLE
+                                                                  : UMA_FROM_HOLES);
+        /* Settling shows the pages that kernels have filled, and the promises that have ended. */
+        if (!status && moves)
+            status = uma_finish_copies(arena, stream, uma_fetch_used_pages(arena, stream));
+    }
+    return status ? status : uma_set_views(arena, ARENA_ON_HOST);
+}
+
+arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    if (status)
+        return uma_end(&call, status);
+    uma_arena_t *state = call.arena;
+    status = receive(state, stream);
+    if (status)
+        return uma_end(&call, uma_restore_views(state, status));
+
+    state->owner = ARENA_ON_HOST;
+    state->streams.use_count = state->streams.staged = 0;
+    uma_verify_promises(state);
+    uma_verify_redzones(state);
+    uma_describe_to_tools(state);
+    return uma_end(&call, uma_report_kernel_failures(state));
+}
+
+/* Ends a call that has settled the arena without changing its owner. */
+static arena_status_t finish_in_place(uma_arena_t *arena, arena_status_t status)
+{
+    status = uma_restore_views(arena, status);
+    if (!status)
+        uma_describe_to_tools(arena);
+    return status;
+}
+
+arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    if (status)
+        return uma_end(&call, status);
+    status = uma_wait_for_stream(call.arena, stream);
+    if (!status)
+        status = uma_wait_for_kernels(call.arena);
+    if (!status)
+        status = finish_in_place(call.arena, fetch_news_and_settle(call.arena));
+    return uma_end(&call, status ? status : uma_report_kernel_failures(call.arena));
+}
+
+static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
+{
+    uma_kernels_t *kernels = &arena->kernels;
+    const size_t before = kernels->wanted_room;
+    if (bytes > arena->max_bytes)
+        return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                        "room of %s is past the max_bytes of %s, %s: reserve less, or raise "
+                        "max_bytes (ARENA_MAX_BYTES)",
+                        UMA_BYTES(bytes), arena->label, UMA_BYTES(arena->max_bytes));
+    if (!uma_has_gpu(arena) || uma_pages_for(bytes) <= before)
+        return ARENA_OK;
+    const size_t held = arena->committed_pages;
+    kernels->wanted_room = uma_pages_for(bytes);
+    arena_status_t status = uma_settle(arena, UMA_IN_FULL);
+    if (status) {
+        const uma_failure_t failure = uma_remember_failure(status);
+        kernels->wanted_room = before;
+        if (status != ARENA_ERR_LOST && !uma_settle(arena, UMA_FROM_HOLES) &&
+            arena->committed_pages > held)
+            uma_release_empty_segments(arena);
+        status = uma_recall_failure(&failure);
+    }
+    return finish_in_place(arena, status);
+}
+
+arena_status_t arena_reserve(arena_t *arena, size_t bytes)
+{
+    uma_call_t call;
+    const arena_status_t status = uma_begin(&call, arena, __func__);
+    return uma_end(&call, status ? status : reserve(call.arena, bytes));
+}
+
+arena_side_t arena_owner(arena_t *arena)
+{
+    const uma_arena_t *state = uma_find_arena(arena, __func__);
+    return state ? state->owner : ARENA_ON_HOST;
+}

@@ -1,0 +1,264 @@
+/* Creating, resetting, trimming and destroying an arena. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "api/fork.h"
+#include "api/frame.h"
+#include "base/options.h"
+#include "core/mistakes.h"
+#include "core/registry.h"
+#include "debug/redzones.h"
+#include "debug/sanitizers.h"
+#include "gpu/fetch.h"
+#include "gpu/streams.h"
+#include "gpu/views.h"
+#include "host/thread_cache.h"
+#include "libc/hooks.h"
+#include "pages/growth.h"
+#include "pages/promised.h"
+#include "platform/nvtx.h"
+#include "platform/os.h"
+#include "platform/sanitizers.h"
+#include "settle/settle.h"
+
+enum { DEFAULT_KERNEL_BYTES = 32 << 20 };
+
+static void choose_checks(uma_arena_t *arena, unsigned flags)
+{
+    const arena_backend_t backend = arena->backend->id;
+    const bool may_track = !(flags & ARENA_UNTRACKED);
+    arena->debug = flags & ARENA_DEBUG;
+    arena->exclusive = backend == ARENA_MIRROR || arena->debug;
+    arena->guarded =
+        arena->exclusive && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
+    arena->tracked = may_track && uma_sanitizer_is_running();
+    arena->described = may_track && backend == ARENA_PINNED && uma_nvtx.sanitizer_is_attached &&
+                       uma_nvtx.sanitizer_is_attached();
+    arena->checked = arena->debug || arena->tracked || arena->described;
+
+    /* There, writing a trailer while any kernel runs would crash the host. */
+    if (!arena->checked || (backend == ARENA_MANAGED && !arena->choice.gpu.concurrent))
+        return;
+    arena->checks = UMA_TRAILERS | (arena->debug ? UMA_ZERO_FILL : 0);
+    /* A tool that can see a kernel would report its reading a redzone. */
+    if (arena->debug && !arena->described && !(arena->tracked && arena->bare_launches))
+        arena->checks |= UMA_CHECK_REDZONES;
+}
+
+static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *settings)
+{
+    const arena_backend_t backend = arena->backend->id;
+    const bool on_gpu = backend == ARENA_MANAGED || backend == ARENA_MIRROR;
+    const size_t machine = on_gpu ? arena->choice.gpu.bytes : uma_os_memory_bytes();
+    arena->max_bytes =
+        uma_min(settings->max_bytes ? settings->max_bytes : machine, UMA_MAX_REQUEST);
+    if (arena->max_bytes < UMA_PAGE_BYTES)
+        return uma_fail(ARENA_ERR_INVALID,
+                        "max_bytes (ARENA_MAX_BYTES) is %s, less than one page: give at least 64 "
+                        "KiB, or 0 for the default",
+                        UMA_BYTES(arena->max_bytes));
+    if (settings->kernel_bytes > arena->max_bytes)
+        return uma_fail(settings->max_bytes ? ARENA_ERR_INVALID : ARENA_ERR_OUT_OF_MEMORY,
+                        "kernel_bytes (ARENA_KERNEL_BYTES) is %s, past max_bytes "
+                        "(ARENA_MAX_BYTES) of %s: lower the one or raise the other",
+                        UMA_BYTES(settings->kernel_bytes), UMA_BYTES(arena->max_bytes));
+    const size_t max_pages = arena->max_bytes >> UMA_PAGE_SHIFT;
+    if (uma_has_gpu(arena))
+        arena->kernels.wanted_room =
+            settings->kernel_bytes ? uma_min(uma_pages_for(settings->kernel_bytes), max_pages)
+                                   : uma_min(uma_pages_for(DEFAULT_KERNEL_BYTES), max_pages / 4);
+    return ARENA_OK;
+}
+
+static void make_label(uma_arena_t *arena, const char *name)
+{
+    char printable[sizeof arena->label - sizeof "arena \"\""];
+    uma_copy_printable(printable, sizeof printable, name ? name : "");
+    if (*printable)
+        snprintf(arena->label, sizeof arena->label, "arena \"%s\"", printable);
+    else
+        snprintf(arena->label, sizeof arena->label, "an unnamed arena");
+}
+
+static arena_status_t register_kernel_state(uma_arena_t *arena)
+{
+    for (size_t place = 0; place < UMA_HANDLE_PLACES; place++) {
+        void *handle = (char *)arena->kernels.allocation + place * UMA_HANDLE_STEP;
+        arena->kernels.device = handle;
+        if (uma_register(arena, handle))
+            return ARENA_OK;
+    }
+    return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                    "too many arenas were lost in device resets: destroy them");
+}
+
+static arena_status_t start_on_gpu(uma_arena_t *arena)
+{
+    uma_gpu_scope_t scope;
+    arena_status_t status = uma_gpu_enter(arena, &scope);
+    if (!status)
+        status = uma_streams_create(arena);
+    if (!status)
+        status = uma_kernels_create(arena);
+    if (!status)
+        status = register_kernel_state(arena);
+    if (!status) {
+        uma_lock(arena);
+        status = uma_start_kernels(arena);
+        uma_unlock(arena);
+    }
+    if (!status && arena->checked)
+        uma_watch_for_exit();
+    return uma_gpu_leave(arena, &scope, status);
+}
+
+/* The whole GPU is waited for, as the program may have destroyed its streams already. */
+static void dismantle(uma_arena_t *arena)
+{
+    uma_orphan_caches(arena);
+    /* Locked and registered while it has segments, so that a fork sees all of them or none. */
+    uma_lock(arena);
+    uma_gpu_scope_t scope;
+    const uma_context_t context = uma_gpu_enter_to_release(arena, &scope);
+    const bool on_gpu = context == UMA_CONTEXT_ALIVE && uma_has_gpu(arena);
+    if (on_gpu &&
+        (arena->owner == ARENA_ON_DEVICE || (arena->bare_launches && arena->slot_count)) &&
+        uma_cuda.wait_for_device())
+        uma_cuda.wait_for_device();
+    if (on_gpu && arena->streams.own)
+        uma_cuda.wait_for_stream(arena->streams.own);
+    uma_end_all_promises(arena);
+    uma_release_all_segments(arena, context);
+    uma_unlock(arena);
+    if (arena->handle)
+        uma_unregister(arena);
+    if (on_gpu) {
+        uma_kernels_destroy(arena);
+        uma_streams_destroy(arena);
+    }
+    uma_gpu_leave(arena, &scope, ARENA_OK);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
+}
+
+arena_t *arena_create(const arena_options_t *options)
+{
+    arena_options_t settings;
+    uma_choice_t choice = {0};
+    arena_status_t status = uma_read_settings(options, &settings);
+    if (!status)
+        status = uma_prepare_for_fork();
+    if (!status)
+        status = uma_choose_backend(settings.backend, &choice);
+    if (status)
+        return uma_null_because(status);
+    uma_arena_t *arena = malloc(sizeof *arena);
+    if (!arena)
+        return uma_null_because(uma_check_system(ENOMEM, "creating an arena"));
+
+    *arena = (uma_arena_t){.backend = choice.backend,
+                           .choice = choice,
+                           .bare_launches = settings.backend == ARENA_MANAGED,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .owner = ARENA_ON_HOST};
+    make_label(arena, settings.name);
+    choose_checks(arena, settings.flags);
+    status = choose_sizes(arena, &settings);
+    if (!status && uma_has_gpu(arena))
+        status = start_on_gpu(arena);
+    else if (!status)
+        uma_register(arena, (arena_t *)(void *)arena);
+    if (status) {
+        dismantle(arena);
+        return uma_null_because(status);
+    }
+    if (arena->debug && arena->guarded)
+        uma_explain_closed_views(arena);
+    return arena->handle;
+}
+
+void arena_destroy(arena_t *arena)
+{
+    uma_arena_t *state = arena ? uma_find_arena(arena, __func__) : NULL;
+    if (state && uma_stop_using(arena))
+        dismantle(state);
+}
+
+static arena_status_t reset(uma_arena_t *arena)
+{
+    arena_status_t status = uma_fetch_all(arena);
+    if (!status)
+        status = uma_set_views(arena, ARENA_ON_HOST);
+    if (status)
+        return uma_restore_views(arena, status);
+
+    uma_gather_free_blocks(arena);
+    uma_end_all_promises(arena);
+    uma_give_all_host_blocks(arena);
+    status = uma_discard_kernel_blocks(arena);
+    arena->owner = ARENA_ON_HOST;
+    arena->streams.use_count = arena->streams.staged = 0;
+    /* The blocks are gone. The next hand-over sends whatever could not be sent now. */
+    if (status != ARENA_ERR_LOST && !arena->bare_launches)
+        status = ARENA_OK;
+    status = uma_restore_views(arena, status);
+    uma_describe_to_tools(arena);
+    return status;
+}
+
+arena_status_t arena_reset(arena_t *arena)
+{
+    uma_call_t call;
+    const arena_status_t status = uma_begin(&call, arena, __func__);
+    return uma_end(&call, status ? status : reset(call.arena));
+}
+
+static arena_status_t discard_unused_pages(uma_arena_t *arena)
+{
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_DIRTY, .none = UMA_USED) {
+        const arena_status_t status = arena->backend->discard(
+            &pages.segment->memory, uma_extent_offset(pages), uma_extent_bytes(pages));
+        if (status)
+            return status;
+        if (arena->tracked)
+            uma_reveal(uma_extent_address(pages), uma_extent_bytes(pages));
+        uma_remove_from_sets(pages, UMA_DIRTY);
+    }
+    return ARENA_OK;
+}
+
+arena_status_t arena_trim(arena_t *arena)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin(&call, arena, __func__);
+    if (!status)
+        status = uma_require_host(call.arena, __func__);
+    if (status)
+        return uma_end(&call, status);
+    status = uma_restore_views(call.arena, uma_settle(call.arena, UMA_FROM_HOLES));
+    if (!status)
+        status = uma_release_empty_segments(call.arena);
+    if (!status && call.arena->backend->discard)
+        status = discard_unused_pages(call.arena);
+    if (!status)
+        uma_describe_to_tools(call.arena);
+    return uma_end(&call, status);
+}
+
+arena_backend_t arena_backend(arena_t *arena)
+{
+    const uma_arena_t *state = uma_find_arena(arena, __func__);
+    return state ? state->backend->id : ARENA_AUTO;
+}
+
+const char *arena_backend_reason(arena_t *arena)
+{
+    const uma_arena_t *state = uma_find_arena(arena, __func__);
+    return state ? state->choice.reason : "not an arena";
+}
+
+int arena_device(arena_t *arena)
+{
+    const uma_arena_t *state = uma_find_arena(arena, __func__);
+    return state ? state->choice.gpu.device : -1;
+}

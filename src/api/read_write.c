@@ -1,0 +1,173 @@
+/* arena_read and arena_write: bytes out of and into the owner's copy. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/frame.h"
+#include "core/address_map.h"
+#include "gpu/streams.h"
+#include "gpu/views.h"
+#include "pages/promised.h"
+
+enum { STAGING_BYTES = 256 << 10, DETOUR_BYTES = 512 << 10 };
+
+typedef struct copy {
+    const char *address; /* in the arena */
+    size_t size;
+    char *destination; /* one of these two is set */
+    const char *source;
+    arena_stream_t stream;
+} copy_t;
+
+/* A bare launch may be running while the host is the owner, so its copies are ordered too. */
+static bool goes_through_cuda(const uma_arena_t *arena)
+{
+    return uma_has_gpu(arena) && (arena->owner == ARENA_ON_DEVICE || arena->bare_launches);
+}
+
+static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
+{
+    const bool closed = arena->owner == ARENA_ON_DEVICE;
+    const arena_status_t status = closed ? uma_set_host_view(arena, true) : ARENA_OK;
+    if (!status && copy->destination)
+        memmove(copy->destination, copy->address, copy->size);
+    else if (!status)
+        memmove(uma_first_piece(copy->address, 1).address, copy->source, copy->size);
+    return closed ? uma_restore_views(arena, status) : status;
+}
+
+static arena_status_t enqueue(const uma_arena_t *arena, const copy_t *copy)
+{
+    const arena_status_t status = uma_order_after_transfers(arena, copy->stream);
+    if (status)
+        return status;
+    const bool separate = arena->backend->id == ARENA_MIRROR;
+    int error = 0;
+    for (size_t done = 0; !error && done < copy->size;) {
+        const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
+        const uma_memory_t *memory = &piece.segment->memory;
+        char *device = memory->device_copy + (piece.address - memory->base);
+        if (copy->destination)
+            error = uma_cuda.copy(copy->destination + done, device, piece.size,
+                                  separate ? UMA_DOWNLOAD : UMA_EITHER_WAY, copy->stream);
+        else
+            error = uma_cuda.copy(device, copy->source + done, piece.size,
+                                  separate ? UMA_UPLOAD : UMA_EITHER_WAY, copy->stream);
+        done += piece.size;
+    }
+    return uma_check_cuda(error, "copying bytes");
+}
+
+/* Without one, as under a low memlock limit, a write waits for its stream. */
+static bool has_staging(uma_streams_t *streams)
+{
+    void *staging = NULL;
+    if (!streams->staging && !uma_cuda.allocate_pinned(&staging, STAGING_BYTES))
+        streams->staging = staging;
+    return streams->staging;
+}
+
+/* Copies the source into pinned memory, where it can wait for the stream. */
+static arena_status_t write_without_waiting(uma_arena_t *arena, copy_t copy)
+{
+    uma_streams_t *streams = &arena->streams;
+    if (streams->staged + copy.size > STAGING_BYTES) {
+        const arena_status_t status = uma_wait_for_transfers(arena);
+        if (status)
+            return status;
+        streams->staged = 0;
+    }
+    copy.source = memcpy(streams->staging + streams->staged, copy.source, copy.size);
+    streams->staged += uma_round_up(copy.size, UMA_GRAIN);
+    arena_status_t status = enqueue(arena, &copy);
+    if (!status)
+        status = uma_record_transfer(arena, copy.stream);
+    return status ? uma_finish_copies(arena, copy.stream, status) : ARENA_OK;
+}
+
+static arena_status_t copy_by_detour(const uma_arena_t *arena, const copy_t *copy)
+{
+    char *detour = malloc(uma_min(copy->size, DETOUR_BYTES));
+    if (!detour)
+        return uma_check_system(ENOMEM, "copying bytes");
+    arena_status_t status = ARENA_OK;
+    for (size_t done = 0; !status && done < copy->size; done += DETOUR_BYTES) {
+        copy_t step = {copy->address + done, uma_min(copy->size - done, DETOUR_BYTES), NULL, NULL,
+                       copy->stream};
+        if (copy->destination)
+            step.destination = detour;
+        else
+            step.source = memcpy(detour, copy->source + done, step.size);
+        status = uma_finish_copies(arena, step.stream, enqueue(arena, &step));
+        if (!status && copy->destination)
+            memcpy(copy->destination + done, detour, step.size);
+    }
+    free(detour);
+    return status;
+}
+
+/* The arena, if any, that the caller's buffer lies in. */
+static const uma_arena_t *holder_of_buffer(const copy_t *copy)
+{
+    const uma_segment_t *segment =
+        uma_segment_of(copy->destination ? copy->destination : copy->source);
+    return segment ? segment->arena : NULL;
+}
+
+static arena_status_t copy_through_cuda(uma_arena_t *arena, const copy_t *copy)
+{
+    if (copy->source && copy->size <= STAGING_BYTES && arena->owner == ARENA_ON_DEVICE &&
+        has_staging(&arena->streams))
+        return write_without_waiting(arena, *copy);
+    /* To CUDA, a buffer in a mirror is that mirror's device copy. */
+    const uma_arena_t *holder = holder_of_buffer(copy);
+    if (holder && holder->backend->id == ARENA_MIRROR)
+        return copy_by_detour(arena, copy);
+    return uma_finish_copies(arena, copy->stream, enqueue(arena, copy));
+}
+
+static arena_status_t check_buffer(const copy_t *copy, const char *function)
+{
+    if (!copy->destination && !copy->source)
+        return uma_fail(ARENA_ERR_INVALID, "%s() got a NULL buffer: pass host memory of %zu bytes",
+                        function, copy->size);
+    const uma_arena_t *holder = holder_of_buffer(copy);
+    if (holder && uma_host_is_shut_out(holder))
+        return uma_fail(ARENA_ERR_OWNER,
+                        "%s() got a buffer in %s, which the GPU owns: pass memory that the host "
+                        "may touch, such as a local variable",
+                        function, holder->label);
+    return ARENA_OK;
+}
+
+static arena_status_t run(arena_t *handle, const copy_t *copy, const char *function)
+{
+    uma_call_t call;
+    arena_status_t status = uma_begin_on_stream(&call, handle, copy->stream, function);
+    if (!status)
+        status = uma_require_range(call.arena, copy->address, copy->size, function);
+    if (!status && copy->size)
+        status = check_buffer(copy, function);
+    if (status || !copy->size)
+        return uma_end(&call, status);
+
+    for (size_t done = 0; copy->source && done < copy->size;) {
+        const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
+        uma_suspend_promises(call.arena, piece.segment, piece.address, piece.size);
+        done += piece.size;
+    }
+    return uma_end(&call, goes_through_cuda(call.arena) ? copy_through_cuda(call.arena, copy)
+                                                        : copy_on_host(call.arena, copy));
+}
+
+arena_status_t arena_read(arena_t *arena, void *destination, const void *address, size_t size,
+                          arena_stream_t stream)
+{
+    return run(arena, &(copy_t){address, size, destination, NULL, stream}, __func__);
+}
+
+arena_status_t arena_write(arena_t *arena, void *address, const void *source, size_t size,
+                           arena_stream_t stream)
+{
+    return run(arena, &(copy_t){address, size, NULL, source, stream}, __func__);
+}

@@ -1,0 +1,102 @@
+#include "api/stats.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "debug/redzones.h"
+#include "gpu/fetch.h"
+#include "host/thread_cache.h"
+#include "host/walk.h"
+
+/* Goes by the kernels' own records: they know nothing of the host's frees until those are settled.
+ */
+static size_t count_room(const uma_arena_t *arena)
+{
+    size_t room = uma_count_pages(arena, (uma_filter_t){.any = UMA_ROOM, .none = UMA_FETCHED});
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_KERNELS, .all = UMA_FETCHED) {
+        for (size_t page = pages.first; page < pages.end; page++) {
+            const uma_record_t *record = &pages.segment->records[page];
+            room += uma_kind(record->tag) <= UMA_SMALL &&
+                    !uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
+        }
+    }
+    return room;
+}
+
+arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
+{
+    const arena_status_t status = uma_fetch_all(arena);
+    if (status)
+        return status;
+    uma_drain_own_cache(arena);
+    uma_drain_quarantine(arena);
+    *census = (uma_census_t){.stats = {.committed_bytes = arena->committed_pages << UMA_PAGE_SHIFT,
+                                       .bytes_to_device = arena->bytes_to_device,
+                                       .bytes_to_host = arena->bytes_to_host,
+                                       .kernel_bytes = arena->kernels.wanted_room << UMA_PAGE_SHIFT,
+                                       .max_bytes = arena->max_bytes}};
+    arena_stats_t *stats = &census->stats;
+    UMA_EACH_PAGE_USE (use, arena) {
+        uma_tally_t *tally =
+            (use.side == ARENA_ON_HOST ? census->host : census->kernels) + use.size_class;
+        tally->pages += uma_extent_pages(use.pages);
+        tally->blocks += use.blocks;
+        tally->bytes += use.blocks * use.block_bytes;
+    }
+    for (uint32_t i = 0; i <= UMA_CLASSES; i++) {
+        uma_tally_t *host = &census->host[i];
+        const uma_tally_t *kernels = &census->kernels[i];
+        if (i < UMA_CLASSES) {
+            host->blocks -= uma_min(host->blocks, uma_cached_blocks(arena, i));
+            host->bytes = host->blocks * uma_class_bytes(i);
+        }
+        stats->live_blocks += host->blocks + kernels->blocks;
+        stats->live_bytes += host->bytes + kernels->bytes;
+        stats->kernel_live_blocks += kernels->blocks;
+        stats->kernel_live_bytes += kernels->bytes;
+        stats->used_page_bytes += (host->pages + kernels->pages) << UMA_PAGE_SHIFT;
+    }
+    stats->kernel_room_bytes = count_room(arena) << UMA_PAGE_SHIFT;
+    UMA_EACH_SEGMENT (whole, arena)
+        stats->segments++;
+    return ARENA_OK;
+}
+
+arena_status_t arena_stats(arena_t *arena, arena_stats_t *stats)
+{
+    uma_call_t call;
+    uma_census_t census;
+    arena_status_t status = uma_begin(&call, arena, __func__);
+    if (!status && !stats)
+        return uma_end(&call, uma_fail(ARENA_ERR_INVALID, "arena_stats() got NULL for its result: "
+                                                          "pass the address of an arena_stats_t"));
+    if (!status)
+        status = uma_take_census(call.arena, &census);
+    if (!status)
+        *stats = census.stats;
+    return uma_end(&call, status);
+}
+
+arena_status_t uma_write_census(arena_t *handle, FILE *file, uma_census_writer_t write,
+                                const char *function)
+{
+    uma_call_t call;
+    uma_census_t census;
+    arena_status_t status = uma_begin(&call, handle, function);
+    if (!status && !file)
+        status = uma_fail(ARENA_ERR_INVALID, "%s() got a NULL file: check what fopen() returned",
+                          function);
+    if (!status)
+        status = uma_take_census(call.arena, &census);
+    if (status)
+        return uma_end(&call, status);
+    write(call.arena, &census, file);
+    if (fflush(file) != 0 || ferror(file)) {
+        char cause[64];
+        status = uma_fail(ARENA_ERR_SYSTEM,
+                          "%s() could not write (%s): pass a file that is open for writing, on a "
+                          "disk with space",
+                          function, strerror_r(errno, cause, sizeof cause));
+    }
+    return uma_end(&call, status);
+}

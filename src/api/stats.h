@@ -1,0 +1,27 @@
+/* Counts what an arena holds, for arena_stats, arena_report and arena_draw. */
+#ifndef UMA_CENSUS_H
+#define UMA_CENSUS_H
+
+#include "api/frame.h"
+
+typedef struct uma_tally {
+    size_t pages, blocks, bytes;
+} uma_tally_t;
+
+typedef struct uma_census {
+    uma_tally_t host[UMA_CLASSES + 1], kernels[UMA_CLASSES + 1]; /* the last is for runs */
+    arena_stats_t stats;
+} uma_census_t;
+
+/* Waits for the kernels and fetches their state, but settles nothing: other threads may be
+ * allocating or launching. */
+arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census);
+
+typedef void (*uma_census_writer_t)(const uma_arena_t *arena, const uma_census_t *census,
+                                    FILE *file);
+
+/* The whole of a public call that writes a census to a file. */
+arena_status_t uma_write_census(arena_t *handle, FILE *file, uma_census_writer_t write,
+                                const char *function);
+
+#endif

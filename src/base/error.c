@@ -1,0 +1,202 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "platform/cuda.h"
+
+#define PREFIX "umarena: "
+
+static _Thread_local char last_error[UMA_MESSAGE_BYTES];
+
+static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static arena_error_handler_t handler;
+static void *handler_context;
+
+arena_status_t uma_fail(arena_status_t status, const char *format, ...)
+{
+    /* An argument may quote the previous message. */
+    char text[UMA_MESSAGE_BYTES - sizeof PREFIX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    snprintf(last_error, sizeof last_error, PREFIX "%s", text);
+    return status;
+}
+
+arena_status_t uma_check_cuda(int error, const char *doing)
+{
+    if (!error)
+        return ARENA_OK;
+    const arena_status_t status = uma_cuda.status_of(error);
+    const char *cure = "no block was lost, so repeat the call before launching more kernels";
+    if (status == ARENA_ERR_LOST)
+        cure = "a kernel crashed and the arena is lost: destroy it, and look for a missing "
+               "arena_to_device() or run under compute-sanitizer";
+    else if (status == ARENA_ERR_OUT_OF_MEMORY)
+        cure = "free GPU memory (for pinned memory, host memory; see ulimit -l), call arena_trim() "
+               "on other arenas, or lower kernel_bytes";
+    return uma_fail(status, "CUDA error %d (%s) while %s: %s", error, uma_cuda.error_text(error),
+                    doing, cure);
+}
+
+arena_status_t uma_check_system(int error, const char *doing)
+{
+    if (!error)
+        return ARENA_OK;
+    const char *cure = "no block was lost, so the call may be repeated";
+    if (error == ENOMEM)
+        cure = "free memory, or raise ulimit -v, ulimit -l or vm.max_map_count";
+    else if (error == EFBIG)
+        cure = "raise ulimit -f, which limits the mirror's memory, or set ARENA_BACKEND=pinned";
+    else if (error == EMFILE || error == ENFILE)
+        cure = "close a file or raise ulimit -n; one descriptor is needed for a moment";
+    char text[64];
+    return uma_fail(error == ENOMEM || error == EFBIG ? ARENA_ERR_OUT_OF_MEMORY : ARENA_ERR_SYSTEM,
+                    "system error %d (%s) while %s: %s", error,
+                    strerror_r(error, text, sizeof text), doing, cure);
+}
+
+uma_failure_t uma_remember_failure(arena_status_t status)
+{
+    uma_failure_t failure = {.status = status};
+    memcpy(failure.message, last_error, sizeof last_error);
+    return failure;
+}
+
+arena_status_t uma_recall_failure(const uma_failure_t *failure)
+{
+    memcpy(last_error, failure->message, sizeof last_error);
+    return failure->status;
+}
+
+void uma_error_mention(const char *label)
+{
+    const size_t length = strlen(last_error);
+    if (!strstr(last_error, label))
+        snprintf(last_error + length, sizeof last_error - length, " (in %s)", label);
+}
+
+const char *uma_error_cause(void)
+{
+    return last_error[0] ? last_error + strlen(PREFIX) : last_error;
+}
+
+void *uma_null_because(arena_status_t status)
+{
+    switch (status) {
+    case ARENA_ERR_INVALID:
+    case ARENA_ERR_BAD_FREE:
+    case ARENA_ERR_OVERRUN:
+        errno = EINVAL;
+        break;
+    case ARENA_ERR_OUT_OF_MEMORY:
+        errno = ENOMEM;
+        break;
+    case ARENA_ERR_OWNER:
+        errno = EBUSY;
+        break;
+    case ARENA_ERR_UNSUPPORTED:
+        errno = ENOTSUP;
+        break;
+    default:
+        errno = EIO;
+    }
+    return NULL;
+}
+
+void uma_error_lock(void)
+{
+    pthread_mutex_lock(&handler_lock);
+}
+
+void uma_error_unlock(void)
+{
+    pthread_mutex_unlock(&handler_lock);
+}
+
+void uma_raise(arena_status_t status, const char *text)
+{
+    uma_error_lock();
+    const arena_error_handler_t call = handler;
+    void *const context = handler_context;
+    uma_error_unlock();
+
+    /* The handler's own calls may fail, so it gets a copy. */
+    const uma_failure_t failure = uma_remember_failure(uma_fail(status, "%s", text));
+    if (!call) {
+        fprintf(stderr, "%s\n", failure.message);
+        abort();
+    }
+    call(status, failure.message, context);
+}
+
+arena_status_t arena_set_error_handler(arena_error_handler_t new_handler, void *context)
+{
+    uma_error_lock();
+    handler = new_handler;
+    handler_context = context;
+    uma_error_unlock();
+    return ARENA_OK;
+}
+
+const char *arena_last_error(void)
+{
+    return last_error;
+}
+
+const char *arena_status_name(arena_status_t status)
+{
+#define SPELLED(name) [name] = #name
+    static const char *const names[] = {
+        SPELLED(ARENA_OK),
+        SPELLED(ARENA_ERR_INVALID),
+        SPELLED(ARENA_ERR_OUT_OF_MEMORY),
+        SPELLED(ARENA_ERR_KERNEL_OUT_OF_MEMORY),
+        SPELLED(ARENA_ERR_OWNER),
+        SPELLED(ARENA_ERR_CAPTURING),
+        SPELLED(ARENA_ERR_UNSUPPORTED),
+        SPELLED(ARENA_ERR_CUDA),
+        SPELLED(ARENA_ERR_SYSTEM),
+        SPELLED(ARENA_ERR_LOST),
+        SPELLED(ARENA_ERR_BAD_FREE),
+        SPELLED(ARENA_ERR_OVERRUN),
+        SPELLED(ARENA_ERR_BROKEN_PROMISE),
+        SPELLED(ARENA_ERR_CORRUPT),
+    };
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "not a status";
+}
+
+uma_figure_t uma_bytes_figure(size_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    unsigned unit = 0;
+    while (bytes >> (10 * unit) >= 1024)
+        unit++;
+    const size_t one = (size_t)1 << (10 * unit);
+    const size_t tenths = bytes / one * 10 + (bytes % one * 10 + one - 1) / one;
+    uma_figure_t figure;
+    if (tenths % 10 && tenths < 1000)
+        snprintf(figure.text, sizeof figure.text, "%zu.%zu %s", tenths / 10, tenths % 10,
+                 units[unit]);
+    else
+        snprintf(figure.text, sizeof figure.text, "%zu %s", (tenths + 9) / 10,
+                 bytes == 1 ? "byte" : units[unit]);
+    return figure;
+}
+
+uma_figure_t uma_count_figure(size_t count)
+{
+    char digits[24];
+    const int length = snprintf(digits, sizeof digits, "%zu", count);
+    uma_figure_t figure = {{0}};
+    for (int from = 0, to = 0; from < length; from++) {
+        if (from && (length - from) % 3 == 0)
+            figure.text[to++] = ',';
+        figure.text[to++] = digits[from];
+    }
+    return figure;
+}

@@ -1,0 +1,82 @@
+/* From any address to its segment, for the whole process. Reading takes no lock. */
+#ifndef UMA_ADDRESS_MAP_H
+#define UMA_ADDRESS_MAP_H
+
+#include "core/arena.h"
+
+enum { UMA_LEAF_SHIFT = 32, UMA_LEAVES = 1 << 16, UMA_LEAF_PAGES = 1 << 16, UMA_LABEL_SHIFT = 6 };
+
+typedef struct uma_leaf {
+    /* All that a free needs to know of the host's small page: its arena's id above its size class.
+     * 0 for every other page. */
+    _Atomic uint32_t labels[UMA_LEAF_PAGES];
+    uma_segment_t *_Atomic segments[UMA_LEAF_PAGES];
+} uma_leaf_t;
+
+extern __attribute__((visibility("hidden"))) uma_leaf_t *_Atomic uma_leaves[UMA_LEAVES];
+
+/* The label set last at each place of any leaf, below the upper half of that page's address. It
+ * answers most frees with one load where the leaves take two in a row. */
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t uma_latest_labels[UMA_LEAF_PAGES];
+
+static inline uma_leaf_t *uma_leaf_of(const void *address)
+{
+    const uintptr_t index = (uintptr_t)address >> UMA_LEAF_SHIFT;
+    return index < UMA_LEAVES ? atomic_load_explicit(&uma_leaves[index], memory_order_acquire)
+                              : NULL;
+}
+
+static inline size_t uma_place_in_leaf(const void *address)
+{
+    return (uint32_t)(uintptr_t)address >> UMA_PAGE_SHIFT;
+}
+
+static inline uint64_t uma_leaf_start(const void *address)
+{
+    return (uintptr_t)address >> UMA_LEAF_SHIFT << UMA_LEAF_SHIFT;
+}
+
+/* 2^32 or more if a page of another leaf has taken the place since. */
+static inline uint64_t uma_latest_label_of(const void *address)
+{
+    return uma_leaf_start(address) ^
+           atomic_load_explicit(&uma_latest_labels[uma_place_in_leaf(address)],
+                                memory_order_relaxed);
+}
+
+static inline uint32_t uma_label_of(const void *address)
+{
+    const uma_leaf_t *leaf = uma_leaf_of(address);
+    return leaf ? atomic_load_explicit(&leaf->labels[uma_place_in_leaf(address)],
+                                       memory_order_relaxed)
+                : 0;
+}
+
+static inline void uma_set_label(const void *page, uint32_t label)
+{
+    atomic_store_explicit(&uma_leaf_of(page)->labels[uma_place_in_leaf(page)], label,
+                          memory_order_relaxed);
+    atomic_store_explicit(&uma_latest_labels[uma_place_in_leaf(page)], uma_leaf_start(page) | label,
+                          memory_order_relaxed);
+}
+
+static inline uma_segment_t *uma_segment_of(const void *address)
+{
+    uma_leaf_t *leaf = uma_leaf_of(address);
+    return leaf ? atomic_load_explicit(&leaf->segments[uma_place_in_leaf(address)],
+                                       memory_order_acquire)
+                : NULL;
+}
+
+static inline uma_segment_t *uma_own_segment_of(const uma_arena_t *arena, const void *address)
+{
+    uma_segment_t *segment = uma_segment_of(address);
+    return segment && segment->arena == arena ? segment : NULL;
+}
+
+/* The step that can fail comes apart from the one that publishes. */
+arena_status_t uma_map_prepare(const uma_segment_t *segment);
+void uma_map_add(uma_segment_t *segment);
+void uma_map_remove(uma_segment_t *segment);
+
+#endif

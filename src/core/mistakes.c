@@ -1,0 +1,83 @@
+#include "core/mistakes.h"
+
+#include <string.h>
+
+#include "core/address_map.h"
+#include "platform/spin.h"
+
+enum { LONGEST_SPIN = 512 };
+
+/* Refilling a cache holds the lock for far less time than sleeping and waking take. */
+void uma_lock(uma_arena_t *arena)
+{
+    for (unsigned turns = 8; turns <= LONGEST_SPIN; turns *= 2) {
+        if (pthread_mutex_trylock(&arena->lock) == 0)
+            return;
+        uma_spin(turns);
+    }
+    pthread_mutex_lock(&arena->lock);
+}
+
+static __attribute__((noinline)) void unlock_and_raise(uma_arena_t *arena)
+{
+    const arena_status_t status = arena->mistake;
+    char text[sizeof arena->mistake_text];
+    memcpy(text, arena->mistake_text, sizeof text);
+    arena->mistake = ARENA_OK;
+    pthread_mutex_unlock(&arena->lock);
+    uma_raise(status, text);
+}
+
+void uma_unlock(uma_arena_t *arena)
+{
+    if (arena->mistake)
+        unlock_and_raise(arena);
+    else
+        pthread_mutex_unlock(&arena->lock);
+}
+
+arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char *format, ...)
+{
+    if (!arena->mistake) {
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(arena->mistake_text, sizeof arena->mistake_text, format, arguments);
+        va_end(arguments);
+        arena->mistake = status;
+    }
+    return status;
+}
+
+arena_status_t uma_block_mistake(uma_arena_t *arena, uma_fault_t fault, arena_side_t by,
+                                 const void *address)
+{
+    const char *who = by == ARENA_ON_HOST ? "the host" : "a kernel";
+    const uma_segment_t *holder = uma_segment_of(address);
+    switch (fault) {
+    case UMA_FOREIGN_BLOCK:
+        return uma_mistake(arena, ARENA_ERR_BAD_FREE,
+                           "foreign free: %s gave %p to %s, but it belongs to %s: free a block "
+                           "where it was allocated, or with umarena_free()",
+                           who, address, arena->label, holder ? holder->arena->label : "no arena");
+    case UMA_INTERIOR_POINTER:
+        return uma_mistake(arena, ARENA_ERR_BAD_FREE,
+                           "interior free: %s gave %p to %s, but no block starts there: pass the "
+                           "pointer that the allocation returned",
+                           who, address, arena->label);
+    case UMA_NOT_LIVE:
+        return uma_mistake(arena, ARENA_ERR_BAD_FREE,
+                           "double free: %s gave %p to %s, but that block was freed already: free "
+                           "each block once, on one side",
+                           who, address, arena->label);
+    case UMA_OVERRUN:
+        return uma_mistake(arena, ARENA_ERR_OVERRUN,
+                           "overrun: %s found bytes written past the end of block %p in %s: "
+                           "allocate more, or check the loop that fills it",
+                           who, address, arena->label);
+    default:
+        return uma_mistake(arena, ARENA_ERR_INVALID,
+                           "%s asked %s for an alignment of %zu and got NULL: in kernels use a "
+                           "power of two up to 4096",
+                           who, arena->label, (size_t)(uintptr_t)address);
+    }
+}

@@ -1,0 +1,90 @@
+/* Stretches of pages within a segment, and the sets that pages belong to. */
+#ifndef UMA_EXTENTS_H
+#define UMA_EXTENTS_H
+
+#include "core/arena.h"
+
+typedef struct uma_extent {
+    uma_segment_t *segment;
+    size_t first, end;
+} uma_extent_t;
+
+/* Pages in one of `any` (if given), in every one of `all`, and in none of `none`. Extents at most
+ * `gap` pages apart are joined. */
+typedef struct uma_filter {
+    unsigned any, all, none;
+    size_t gap;
+} uma_filter_t;
+
+/* Steps to the next extent that matches; start from a zeroed one. The caller may change the sets
+ * of the pages that it has been given. */
+bool uma_next_extent(const uma_arena_t *arena, uma_filter_t filter, uma_extent_t *extent);
+
+#define UMA_EACH_EXTENT(extent, arena, ...)                                                        \
+    for (uma_extent_t extent = {0}; uma_next_extent(arena, (uma_filter_t){__VA_ARGS__}, &(extent));)
+
+/* Every segment, whole. */
+#define UMA_EACH_SEGMENT(extent, arena) UMA_EACH_EXTENT (extent, arena, .any = 0)
+
+size_t uma_count_pages(const uma_arena_t *arena, uma_filter_t filter);
+
+void uma_add_to_sets(uma_extent_t extent, unsigned sets);
+void uma_remove_from_sets(uma_extent_t extent, unsigned sets);
+void uma_empty_sets(const uma_arena_t *arena, unsigned sets);
+
+/* Whether any of the pages is in any of the sets. */
+bool uma_in_sets(uma_extent_t extent, unsigned sets);
+
+static inline uma_extent_t uma_pages_at(uma_segment_t *segment, size_t first, size_t count)
+{
+    return (uma_extent_t){segment, first, first + count};
+}
+
+static inline bool uma_page_in_sets(uma_segment_t *segment, size_t page, unsigned sets)
+{
+    return uma_in_sets(uma_pages_at(segment, page, 1), sets);
+}
+
+static inline size_t uma_extent_pages(uma_extent_t extent)
+{
+    return extent.end - extent.first;
+}
+
+static inline size_t uma_extent_bytes(uma_extent_t extent)
+{
+    return uma_extent_pages(extent) << UMA_PAGE_SHIFT;
+}
+
+static inline size_t uma_extent_offset(uma_extent_t extent)
+{
+    return extent.first << UMA_PAGE_SHIFT;
+}
+
+static inline char *uma_page_address(const uma_segment_t *segment, size_t page)
+{
+    return segment->memory.base + (page << UMA_PAGE_SHIFT);
+}
+
+static inline char *uma_extent_address(uma_extent_t extent)
+{
+    return uma_page_address(extent.segment, extent.first);
+}
+
+static inline size_t uma_page_of(const uma_segment_t *segment, const void *address)
+{
+    return (size_t)((const char *)address - segment->memory.base) >> UMA_PAGE_SHIFT;
+}
+
+static inline uint32_t uma_offset_in_page(const void *address)
+{
+    return (uint32_t)((uintptr_t)address % UMA_PAGE_BYTES);
+}
+
+/* The pages that some bytes of one segment touch. */
+static inline uma_extent_t uma_pages_under(uma_segment_t *segment, const char *address, size_t size)
+{
+    return (uma_extent_t){segment, uma_page_of(segment, address),
+                          uma_page_of(segment, address + size - 1) + 1};
+}
+
+#endif

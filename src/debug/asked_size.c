@@ -1,0 +1,52 @@
+#include "debug/asked_size.h"
+
+#include <string.h>
+#include <umarena/kernel/trailer.h>
+
+#include "debug/redzones.h"
+#include "gpu/scope.h"
+#include "gpu/streams.h"
+#include "gpu/views.h"
+
+/* The block may still be on its way to the GPU. */
+static arena_status_t fetch_trailer(uma_arena_t *arena, const uma_memory_t *memory,
+                                    const char *address, uma_trailer_t *trailer)
+{
+    const arena_stream_t stream = arena->streams.own;
+    uma_gpu_scope_t scope;
+    arena_status_t status = uma_gpu_enter(arena, &scope);
+    if (!status)
+        status = uma_wait_for_transfers(arena);
+    if (!status) {
+        const int error = uma_cuda.copy(trailer, memory->device_copy + (address - memory->base),
+                                        sizeof *trailer, UMA_DOWNLOAD, stream);
+        status = uma_finish_copies(arena, stream, uma_check_cuda(error, "fetching a block's size"));
+    }
+    return uma_gpu_leave(arena, &scope, status);
+}
+
+static arena_status_t peek_at_trailer(uma_arena_t *arena, const char *address,
+                                      uma_trailer_t *trailer)
+{
+    const arena_status_t status = uma_set_host_view(arena, true);
+    if (!status)
+        memcpy(trailer, address, sizeof *trailer);
+    return uma_restore_views(arena, status);
+}
+
+arena_status_t uma_find_size(uma_arena_t *arena, const char *block, const uma_found_t *found,
+                             size_t *size)
+{
+    *size = uma_requested_size(arena, block, found->bytes);
+    if (!arena->checks || arena->owner == ARENA_ON_HOST || !arena->backend->host_view_closes ||
+        arena->lost)
+        return ARENA_OK;
+    const char *address = block + found->bytes - UMA_TRAILER_BYTES;
+    uma_trailer_t trailer = {0};
+    const arena_status_t status =
+        uma_has_gpu(arena) ? fetch_trailer(arena, &found->segment->memory, address, &trailer)
+                           : peek_at_trailer(arena, address, &trailer);
+    if (!status && trailer.size < *size && trailer.seal == uma_seal_of(block, trailer.size))
+        *size = trailer.size;
+    return status;
+}

@@ -1,0 +1,223 @@
+#include "debug/redzones.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <umarena/kernel/trailer.h>
+
+#include "core/address_map.h"
+#include "core/mistakes.h"
+#include "debug/sanitizers.h"
+#include "gpu/fetch.h"
+#include "host/walk.h"
+#include "pages/promised.h"
+#include "platform/sanitizers.h"
+
+enum { QUARANTINE_BYTES = 1 << 20 };
+
+static atomic_bool is_exiting;
+
+static void note_exit(void)
+{
+    is_exiting = true;
+}
+
+static void register_exit_handler(void)
+{
+    atexit(note_exit);
+}
+
+void uma_watch_for_exit(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_exit_handler);
+}
+
+static bool can_read_blocks(const uma_arena_t *arena)
+{
+    const bool cuda_owns_memory = !arena->backend->host_view_closes;
+    return !arena->lost && (cuda_owns_memory ? !is_exiting : arena->owner == ARENA_ON_HOST);
+}
+
+/* A bare launch may reuse the kernels' pages at any time, so no mark may be left on them. */
+static void conceal(const uma_arena_t *arena, const char *bytes, size_t count)
+{
+    if (!arena->tracked || arena->owner != ARENA_ON_HOST)
+        return;
+    uma_segment_t *segment = uma_segment_of(bytes);
+    if (!arena->bare_launches ||
+        !uma_page_in_sets(segment, uma_page_of(segment, bytes), UMA_KERNELS))
+        uma_conceal(bytes, count);
+}
+
+/* Kernels that need no hand-over read trailers at any time, and may be emulated under a tool. */
+static void conceal_tail(const uma_arena_t *arena, const char *block, size_t block_bytes,
+                         size_t size)
+{
+    const size_t end = block_bytes - (arena->bare_launches ? UMA_TRAILER_BYTES : 0);
+    if (arena->checks)
+        conceal(arena, block + size, end - size);
+}
+
+static void reveal(const uma_arena_t *arena, const char *bytes, size_t count)
+{
+    if (arena->tracked)
+        uma_reveal(bytes, count);
+}
+
+void uma_mark_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size)
+{
+    reveal(arena, block, block_bytes);
+    conceal_tail(arena, block, block_bytes, size);
+}
+
+static size_t sealed_size(const uma_arena_t *arena, const char *block, size_t block_bytes)
+{
+    const char *trailer = block + block_bytes - UMA_TRAILER_BYTES;
+    reveal(arena, trailer, UMA_TRAILER_BYTES);
+    const size_t size = uma_sealed_size(block, block_bytes);
+    conceal_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
+    return size;
+}
+
+size_t uma_requested_size(const uma_arena_t *arena, const char *block, size_t block_bytes)
+{
+    if (!arena->checks)
+        return block_bytes;
+    const size_t size =
+        can_read_blocks(arena) ? sealed_size(arena, block, block_bytes) : UMA_DAMAGED;
+    return size == UMA_DAMAGED ? block_bytes - UMA_CHECKED_EXTRA : size;
+}
+
+static void seal(const uma_arena_t *arena, char *block, size_t block_bytes, size_t size)
+{
+    reveal(arena, block + size, block_bytes - size);
+    uma_seal(block, block_bytes, size);
+    conceal_tail(arena, block, block_bytes, size);
+    uma_stop_describing(arena, block);
+}
+
+/* A damaged block is sealed again, so that one overrun is reported once. */
+static void verify_redzone(uma_arena_t *arena, char *block, size_t block_bytes)
+{
+    size_t size = sealed_size(arena, block, block_bytes);
+    if (size != UMA_DAMAGED) {
+        reveal(arena, block + size, UMA_REDZONE_BYTES);
+        const bool is_whole = uma_redzone_is_whole(block, size);
+        conceal_tail(arena, block, size + UMA_CHECKED_EXTRA, size);
+        conceal_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
+        if (is_whole)
+            return;
+    } else {
+        size = block_bytes - UMA_CHECKED_EXTRA;
+    }
+    uma_block_mistake(arena, UMA_OVERRUN, ARENA_ON_HOST, block);
+    seal(arena, block, block_bytes, size);
+}
+
+void uma_verify_freed_block(uma_arena_t *arena, char *block, size_t block_bytes)
+{
+    if (arena->checks && can_read_blocks(arena))
+        verify_redzone(arena, block, block_bytes);
+}
+
+static void verify_block(uma_arena_t *arena, char *block, const uma_page_use_t *use, void *unused)
+{
+    (void)unused;
+    verify_redzone(arena, block, use->block_bytes);
+}
+
+void uma_verify_redzones(uma_arena_t *arena)
+{
+    if (arena->checks)
+        uma_each_block(arena, verify_block, NULL);
+}
+
+/* Zeroes, in a debug arena, keep stale pointers from the escape scan. */
+static void open_bytes(const uma_arena_t *arena, char *bytes, size_t count, bool is_zero)
+{
+    reveal(arena, bytes, count);
+    if (arena->checks & UMA_ZERO_FILL && !is_zero)
+        memset(bytes, 0, count);
+    if (arena->tracked)
+        uma_reveal_unwritten(bytes, count);
+}
+
+arena_status_t uma_take_checked(uma_arena_t *arena, size_t size, size_t capacity, size_t alignment,
+                                uma_block_t *block)
+{
+    const size_t bytes = uma_max(capacity + (arena->checks ? UMA_CHECKED_EXTRA : 0), 1);
+    const arena_status_t status = uma_take_block(
+        arena, uma_round_up(bytes, uma_min(alignment, UMA_MAX_SMALL)), alignment, block);
+    if (!block->address)
+        return status;
+    if (arena->checks) {
+        seal(arena, block->address, block->bytes, size);
+        block->bytes = size;
+    }
+    open_bytes(arena, block->address, block->bytes, block->is_zero);
+    block->is_zero &= !arena->tracked;
+    return ARENA_OK;
+}
+
+bool uma_resize_checked(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size)
+{
+    if (!arena->checks)
+        return size <= found->bytes && size >= found->bytes / 2;
+    verify_redzone(arena, block, found->bytes);
+    const size_t held = uma_requested_size(arena, block, found->bytes);
+    /* A block that is growing keeps its slack, or each step would move it. */
+    if (size > found->bytes - UMA_CHECKED_EXTRA ||
+        (size < held && size + UMA_CHECKED_EXTRA < found->bytes / 2))
+        return false;
+    seal(arena, block, found->bytes, size);
+    if (size > held)
+        open_bytes(arena, block + held, size - held, false);
+    return true;
+}
+
+static void release_oldest(uma_arena_t *arena)
+{
+    uma_quarantine_t *quarantine = &arena->quarantine;
+    void *block = quarantine->blocks[quarantine->first];
+    quarantine->first = (quarantine->first + 1) % UMA_QUARANTINE_BLOCKS;
+    quarantine->count--;
+    quarantine->bytes -= uma_look_up(arena, block).bytes;
+    if (!arena->lost)
+        uma_give_block(arena, block, ARENA_ON_HOST);
+}
+
+void uma_drain_quarantine(uma_arena_t *arena)
+{
+    while (arena->quarantine.count)
+        release_oldest(arena);
+}
+
+static void quarantine_block(uma_arena_t *arena, void *block, size_t bytes)
+{
+    uma_quarantine_t *quarantine = &arena->quarantine;
+    while (quarantine->count == UMA_QUARANTINE_BLOCKS ||
+           (quarantine->count && quarantine->bytes + bytes > QUARANTINE_BYTES))
+        release_oldest(arena);
+    quarantine->blocks[(quarantine->first + quarantine->count++) % UMA_QUARANTINE_BLOCKS] = block;
+    quarantine->bytes += bytes;
+}
+
+void uma_give_checked(uma_arena_t *arena, void *block)
+{
+    const uma_found_t found = uma_look_up(arena, block);
+    if (found.side == ARENA_ON_DEVICE && !uma_records_are_current(arena)) {
+        uma_give_block(arena, block, ARENA_ON_HOST);
+        return;
+    }
+    if (!found.bytes) {
+        uma_block_mistake(arena, found.fault, ARENA_ON_HOST, block);
+        return;
+    }
+    uma_verify_freed_block(arena, block, found.bytes);
+    conceal(arena, block, found.bytes);
+    uma_unwatch(arena, block, 1);
+    if (found.side == ARENA_ON_DEVICE || found.bytes > QUARANTINE_BYTES)
+        uma_give_block(arena, block, ARENA_ON_HOST);
+    else
+        quarantine_block(arena, block, found.bytes);
+}

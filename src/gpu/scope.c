@@ -1,0 +1,67 @@
+#include "gpu/scope.h"
+
+#include "host/thread_cache.h"
+
+arena_status_t uma_check_not_lost(const uma_arena_t *arena)
+{
+    return arena->lost ? uma_fail(ARENA_ERR_LOST, "%s is lost: %s", arena->label, arena->lost)
+                       : ARENA_OK;
+}
+
+static int enter(const uma_arena_t *arena, uma_gpu_scope_t *scope, bool *was_reset)
+{
+    const uma_kernels_t *kernels = &arena->kernels;
+    unsigned long long identity = kernels->identity;
+    scope->entered = true;
+    int error = uma_cuda.enter(&scope->cuda, arena->choice.gpu.device);
+    if (!error && kernels->identity)
+        error = uma_cuda.identify(kernels->allocation, &identity);
+    *was_reset = !error && identity != kernels->identity;
+    return error;
+}
+
+arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope)
+{
+    scope->entered = false;
+    if (arena->lost || !uma_has_gpu(arena))
+        return uma_check_not_lost(arena);
+    bool was_reset = false;
+    const int error = enter(arena, scope, &was_reset);
+    if (was_reset)
+        arena->lost = "cudaDeviceReset() took its memory; destroy arenas before a reset, and "
+                      "create new ones after it";
+    return error ? uma_check_cuda(error, "selecting the arena's GPU") : uma_check_not_lost(arena);
+}
+
+arena_status_t uma_gpu_leave(uma_arena_t *arena, const uma_gpu_scope_t *scope,
+                             arena_status_t status)
+{
+    if (scope->entered)
+        uma_cuda.leave(&scope->cuda);
+    if (status == ARENA_ERR_LOST && !arena->lost)
+        arena->lost = "a kernel crashed, after which CUDA refuses all work; destroy the arena, and "
+                      "find the fault with compute-sanitizer";
+    /* Their blocks may lie in memory that is gone. */
+    if (status == ARENA_ERR_LOST)
+        uma_disable_caches(arena);
+    if (status)
+        uma_error_mention(arena->label);
+    return status;
+}
+
+uma_context_t uma_gpu_enter_to_release(const uma_arena_t *arena, uma_gpu_scope_t *scope)
+{
+    scope->entered = false;
+    if (arena->forked)
+        return UMA_CONTEXT_FORKED;
+    if (!uma_has_gpu(arena))
+        return UMA_CONTEXT_ALIVE;
+    bool was_reset = false;
+    int error = enter(arena, scope, &was_reset);
+    /* Nobody can repeat a destroy, so a passing failure gets its second try here. */
+    if (error) {
+        uma_cuda.leave(&scope->cuda);
+        error = enter(arena, scope, &was_reset);
+    }
+    return error || was_reset ? UMA_CONTEXT_GONE : UMA_CONTEXT_ALIVE;
+}

@@ -1,0 +1,24 @@
+/* Brackets an arena's CUDA calls: selects its GPU, notices a device reset or a crashed kernel, and
+ * leaves the caller's device, capture mode and pending error as they were. Scopes may nest. */
+#ifndef UMA_GPU_SCOPE_H
+#define UMA_GPU_SCOPE_H
+
+#include "core/arena.h"
+
+typedef struct uma_gpu_scope {
+    uma_cuda_scope_t cuda;
+    bool entered;
+} uma_gpu_scope_t;
+
+/* ARENA_ERR_LOST, with the cause, if the arena is. */
+arena_status_t uma_check_not_lost(const uma_arena_t *arena);
+
+/* Leave even if entering failed. Leaving returns `status`. */
+arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope);
+arena_status_t uma_gpu_leave(uma_arena_t *arena, const uma_gpu_scope_t *scope,
+                             arena_status_t status);
+
+/* Enters even a lost arena's GPU, and says what may still be released there. */
+uma_context_t uma_gpu_enter_to_release(const uma_arena_t *arena, uma_gpu_scope_t *scope);
+
+#endif

@@ -1,0 +1,18 @@
+/* Closes the view of the side that is not the owner, so that a forgotten hand-over is loud. Each
+ * call changes only what differs, so it can be repeated, and undone by the opposite one. */
+#ifndef UMA_VIEWS_H
+#define UMA_VIEWS_H
+
+#include "core/arena.h"
+
+arena_status_t uma_set_host_view(uma_arena_t *arena, bool open);
+arena_status_t uma_set_device_view(uma_arena_t *arena, bool open);
+arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner);
+
+/* Makes the views match the owner at the end of a call, and returns the first failure. */
+arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status);
+
+/* From now on a host fault in a debug arena's closed view names the missing call. */
+void uma_explain_closed_views(uma_arena_t *arena);
+
+#endif

@@ -1,0 +1,73 @@
+#include "host/walk.h"
+
+#include "gpu/fetch.h"
+#include "host/heap.h"
+
+static size_t count_host_marks(uma_segment_t *segment, size_t page)
+{
+    size_t marks = 0;
+    for (size_t word = 0; word < UMA_PAGE_WORDS / 2; word++)
+        marks += (size_t)__builtin_popcountll(segment->bits[page][word]);
+    return marks;
+}
+
+static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
+{
+    const uma_page_t *page = &segment->pages[index];
+    uma_page_use_t use = {uma_pages_at(segment, index, 1), ARENA_ON_HOST, UMA_CLASSES, 0, 0};
+    size_t freed = 0;
+    uint64_t tag = UMA_UNTOUCHED;
+    if (uma_page_in_sets(segment, index, UMA_KERNELS)) {
+        use.side = ARENA_ON_DEVICE;
+        tag = segment->records[index].tag;
+        if (uma_page_in_sets(segment, index, UMA_MARKED))
+            freed = count_host_marks(segment, index);
+    } else if (page->role == UMA_SMALL_PAGE || page->role == UMA_RUN_HEAD) {
+        tag = page->role == UMA_RUN_HEAD ? uma_run_shape(page->pages)
+                                         : uma_small_shape(page->size_class, 0, 0);
+        if (uma_page_in_sets(segment, index, UMA_FETCHED))
+            freed = uma_count_record_bits(&segment->records[index], UMA_PAGE_BYTES / UMA_GRAIN);
+    }
+
+    use.block_bytes = uma_block_bytes(tag, 0);
+    if (uma_kind(tag) == UMA_RUN) {
+        use.pages.end = uma_min(index + uma_tag_pages(tag), segment->page_count);
+        use.blocks = 1;
+    } else if (uma_kind(tag) == UMA_SMALL) {
+        use.size_class = uma_tag_class(tag);
+        use.blocks =
+            use.side == ARENA_ON_HOST
+                ? page->used
+                : uma_count_record_bits(&segment->records[index], uma_class_blocks(use.size_class));
+    }
+    use.blocks -= uma_min(use.blocks, freed);
+    return use;
+}
+
+bool uma_next_page_use(const uma_arena_t *arena, uma_page_use_t *use)
+{
+    const uma_filter_t candidates = {.any = UMA_USED | UMA_FETCHED};
+    do {
+        uma_extent_t next = use->pages;
+        const bool adjacent = next.segment && next.end < next.segment->page_count &&
+                              uma_page_in_sets(next.segment, next.end, candidates.any);
+        if (!adjacent && !uma_next_extent(arena, candidates, &next))
+            return false;
+        *use = use_of(next.segment, adjacent ? next.end : next.first);
+    } while (!use->blocks);
+    return true;
+}
+
+void uma_each_block(uma_arena_t *arena, uma_block_visitor_t visit, void *context)
+{
+    UMA_EACH_PAGE_USE (use, arena) {
+        const uma_segment_t *segment = use.pages.segment;
+        const size_t page = use.pages.first;
+        const size_t slots = use.size_class == UMA_CLASSES ? 1 : uma_class_blocks(use.size_class);
+        for (size_t slot = 0; slot < slots; slot++)
+            if (use.size_class == UMA_CLASSES ||
+                (use.side == ARENA_ON_HOST ? uma_bit_is_set(segment->bits[page], slot)
+                                           : uma_record_bit(&segment->records[page], slot)))
+                visit(arena, uma_extent_address(use.pages) + slot * use.block_bytes, &use, context);
+    }
+}

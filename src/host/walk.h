@@ -1,0 +1,28 @@
+/* Reads the heap as it stands: what each page holds, and each live block. */
+#ifndef UMA_WALK_H
+#define UMA_WALK_H
+
+#include "core/page_sets.h"
+
+typedef struct uma_page_use {
+    uma_extent_t pages; /* one, or a whole run */
+    arena_side_t side;
+    uint32_t size_class; /* UMA_CLASSES for a run */
+    size_t block_bytes;
+    size_t blocks; /* not freed by either side; threads' caches count as holders */
+} uma_page_use_t;
+
+/* Steps to the next page or run that holds a block; start from a zeroed one. The kernels' records
+ * must have been fetched. */
+bool uma_next_page_use(const uma_arena_t *arena, uma_page_use_t *use);
+
+#define UMA_EACH_PAGE_USE(use, arena)                                                              \
+    for (uma_page_use_t use = {0}; uma_next_page_use(arena, &(use));)
+
+typedef void (*uma_block_visitor_t)(uma_arena_t *arena, char *block, const uma_page_use_t *use,
+                                    void *context);
+
+/* The arena must be settled, and its free blocks gathered. */
+void uma_each_block(uma_arena_t *arena, uma_block_visitor_t visit, void *context);
+
+#endif

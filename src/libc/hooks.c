@@ -1,0 +1,112 @@
+#include "libc/hooks.h"
+
+#include <malloc.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+
+static arena_t *_Atomic default_arena;
+static _Thread_local arena_t *used_arena;
+
+/* Threads that race each make one and all but the first destroy theirs. A lock would be simpler,
+ * but a fork could leave it held. */
+arena_t *arena_default(void)
+{
+    arena_t *first = atomic_load_explicit(&default_arena, memory_order_acquire);
+    if (first)
+        return first;
+    arena_t *made = arena_create(&(arena_options_t){.name = "default"});
+    if (!made)
+        return default_arena;
+    if (atomic_compare_exchange_strong(&default_arena, &first, made))
+        return made;
+    arena_destroy(made);
+    return first;
+}
+
+arena_t *uma_current_arena(void)
+{
+    return used_arena ? used_arena : arena_default();
+}
+
+arena_t *arena_use(arena_t *arena)
+{
+    arena_t *previous = used_arena;
+    used_arena = arena;
+    return previous;
+}
+
+bool uma_stop_using(const arena_t *arena)
+{
+    if (arena == default_arena) {
+        uma_fail(ARENA_ERR_INVALID,
+                 "the default arena is never destroyed: use arena_reset() to free its blocks");
+        return false;
+    }
+    if (used_arena == arena)
+        used_arena = NULL;
+    return true;
+}
+
+void uma_forget_default(const arena_t *arena)
+{
+    if (default_arena == arena)
+        default_arena = NULL;
+    if (used_arena == arena)
+        used_arena = NULL;
+}
+
+/* Zeroed, so that the escape scan finds no stale pointer in bytes the program never writes. */
+void *umarena_malloc(size_t size)
+{
+    return umarena_calloc(1, size);
+}
+
+void *umarena_calloc(size_t count, size_t size)
+{
+    arena_t *arena = uma_current_arena();
+    return arena ? arena_calloc(arena, count, size) : NULL;
+}
+
+/* Weak, as <umarena/malloc.h> also renames a program's own strdup to this. */
+__attribute__((weak)) char *umarena_strdup(const char *text)
+{
+    arena_t *arena = uma_current_arena();
+    return arena ? arena_strdup(arena, text) : NULL;
+}
+
+void umarena_free(void *block)
+{
+    arena_t *arena = arena_of(block);
+    if (arena)
+        arena_free(arena, block);
+    else
+        free(block);
+}
+
+static void *adopt(void *libc_block, size_t size)
+{
+    void *block = umarena_malloc(size);
+    if (block && libc_block) {
+        const size_t held = malloc_usable_size(libc_block);
+        memcpy(block, libc_block, held < size ? held : size);
+        free(libc_block);
+    }
+    return block;
+}
+
+void *umarena_realloc(void *block, size_t size)
+{
+    arena_t *arena = arena_of(block);
+    if (!arena)
+        return adopt(block, size);
+    const size_t held = arena_usable_size(arena, block);
+    char *resized = arena_realloc(arena, block, size);
+    if (resized && (resized != block || size > held)) {
+        const size_t kept = held < size ? held : size, usable = arena_usable_size(arena, resized);
+        memset(resized + kept, 0, usable > kept ? usable - kept : 0);
+    }
+    return resized;
+}

@@ -1,0 +1,329 @@
+#include "pages/growth.h"
+
+#include "core/address_map.h"
+#include "gpu/scope.h"
+#include "pages/holes.h"
+#include "platform/nvtx.h"
+#include "platform/os.h"
+#include "platform/sanitizers.h"
+
+enum {
+    ALIGNMENT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT,
+    /* Asking CUDA costs a millisecond or more whatever the size, so its steps start larger. */
+    SMALLEST_HOST_STEP = 64,
+    SMALLEST_GPU_STEP = 512,
+    LARGEST_DOUBLING_STEP = 16384,
+    CACHE_LINE = 64
+};
+
+/* Only the mirror insists on a hand-over, at which the shapes can travel. */
+static bool shapes_travel(const uma_arena_t *arena)
+{
+    return arena->backend->id == ARENA_MIRROR;
+}
+
+static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
+{
+    uma_segment_t *segment = NULL;
+    const size_t sizes[] = {sizeof *segment,
+                            (pages / 64 + 1) * sizeof *segment->sets,
+                            pages * sizeof *segment->pages,
+                            pages * sizeof *segment->bits,
+                            shapes_travel(arena) ? pages * sizeof *segment->shapes : 0,
+                            uma_has_gpu(arena) ? pages * sizeof *segment->records : 0};
+    size_t ends[sizeof sizes / sizeof *sizes], total = 0;
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        ends[i] = total += uma_round_up(sizes[i], CACHE_LINE);
+
+    void *mapping = NULL;
+    const int error = uma_os_map(&mapping, total, 0);
+    if (error)
+        return uma_check_system(error, "mapping a segment's bookkeeping");
+    char *bytes = mapping;
+    *made = segment = mapping;
+    *segment =
+        (uma_segment_t){.arena = arena,
+                        .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
+                        .page_count = pages,
+                        .bookkeeping_bytes = total,
+                        .sets = (void *)(bytes + ends[0]),
+                        .pages = (void *)(bytes + ends[1]),
+                        .bits = (void *)(bytes + ends[2]),
+                        .shapes = shapes_travel(arena) ? (void *)(bytes + ends[3]) : NULL,
+                        .records = uma_has_gpu(arena) ? (void *)(bytes + ends[4]) : NULL};
+    return ARENA_OK;
+}
+
+/* Kernels may be running, so the slot is complete before the count includes it. */
+static int publish_span(uma_arena_t *arena, size_t slot, uma_span_t span)
+{
+    uma_heap_t *image = arena->kernels.image, *device = arena->kernels.device;
+    const arena_stream_t stream = arena->streams.own;
+    image->spans[slot] = span;
+    image->span_count = (uint32_t)uma_max(arena->slot_count, slot + 1);
+    int error =
+        uma_cuda.copy(&device->spans[slot], &image->spans[slot], sizeof span, UMA_UPLOAD, stream);
+    if (!error)
+        error = uma_cuda.copy(&device->span_count, &image->span_count, sizeof image->span_count,
+                              UMA_UPLOAD, stream);
+    const int wait_error = uma_cuda.wait_for_stream(stream);
+    return error ? error : wait_error;
+}
+
+static int show_to_kernels(uma_segment_t *segment)
+{
+    uma_arena_t *arena = segment->arena;
+    /* The spare record keeps two segments' records from ever being neighbours. */
+    const size_t record_bytes = (segment->page_count + 1) * sizeof(uma_record_t);
+    const size_t shape_bytes = segment->page_count * sizeof *segment->shapes;
+    const size_t bytes = record_bytes + (shapes_travel(arena) ? shape_bytes : 0);
+    void *records = NULL, *shapes = NULL;
+    int error = uma_cuda.allocate(&records, bytes);
+    if (error)
+        return error;
+    segment->device_records = records;
+    if (shapes_travel(arena)) {
+        segment->device_shapes = (void *)((char *)records + record_bytes);
+    } else {
+        error = uma_cuda.allocate_pinned(&shapes, shape_bytes);
+        if (error)
+            return error;
+        segment->shapes = segment->device_shapes = shapes;
+        for (size_t page = 0; page < segment->page_count; page++)
+            segment->shapes[page] = 0;
+    }
+    error = uma_cuda.zero(records, bytes, arena->streams.own);
+    if (!error)
+        error = publish_span(arena, segment->slot,
+                             (uma_span_t){(uintptr_t)segment->memory.base, segment->memory.bytes,
+                                          segment->device_records, segment->device_shapes});
+    if (error)
+        publish_span(arena, segment->slot, (uma_span_t){0});
+    return error;
+}
+
+/* An advice's bit is its distance from ARENA_NO_ADVICE. */
+static arena_status_t inherit_advice(uma_segment_t *segment)
+{
+    const uma_arena_t *arena = segment->arena;
+    arena_status_t status = ARENA_OK;
+    for (unsigned rest = arena->advice; rest && !status; rest &= rest - 1) {
+        const arena_advice_t advice = (arena_advice_t)(ARENA_NO_ADVICE + __builtin_ctz(rest));
+        status = arena->backend->advise(&segment->memory, 0, segment->memory.bytes, advice);
+        if (advice == ARENA_PREFER_HOST)
+            uma_add_to_sets(uma_pages_at(segment, 0, segment->page_count), UMA_PREFERS_HOST);
+    }
+    return status;
+}
+
+static void release_parts(uma_segment_t *segment, uma_context_t context)
+{
+    const uma_arena_t *arena = segment->arena;
+    if (context == UMA_CONTEXT_ALIVE && segment->device_records)
+        uma_cuda.release(segment->device_records);
+    if (context == UMA_CONTEXT_ALIVE && segment->shapes && !shapes_travel(arena))
+        uma_cuda.release_pinned(segment->shapes);
+    arena->backend->release(&segment->memory, context);
+    uma_os_unmap(segment, segment->bookkeeping_bytes);
+}
+
+/* Nothing refers to the segment until the last step that can fail has passed. */
+static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
+{
+    uma_segment_t *segment = NULL;
+    arena_status_t status = map_bookkeeping(arena, pages, &segment);
+    if (!segment)
+        return status;
+    segment->slot = slot;
+    status = arena->backend->acquire(&segment->memory);
+    if (status) {
+        uma_os_unmap(segment, segment->bookkeeping_bytes);
+        return status;
+    }
+    status = uma_map_prepare(segment);
+    if (!status && arena->backend->set_device_view && !arena->guarded)
+        status = arena->backend->set_device_view(&segment->memory, true);
+    if (!status)
+        status = inherit_advice(segment);
+    if (!status && uma_has_gpu(arena))
+        status = uma_check_cuda(show_to_kernels(segment), "showing a segment to kernels");
+    if (status) {
+        release_parts(segment, UMA_CONTEXT_ALIVE);
+        return status;
+    }
+
+    arena->segments[slot] = segment;
+    arena->slot_count = uma_max(arena->slot_count, slot + 1);
+    arena->committed_pages += pages;
+    uma_add_hole(arena, uma_pages_at(segment, 0, pages));
+    uma_add_leak_root(segment->memory.base, segment->memory.bytes);
+    uma_add_leak_root(segment, sizeof *segment); /* it points to the backend's own allocations */
+    uma_map_add(segment);
+    return ARENA_OK;
+}
+
+static void remove_segment(uma_segment_t *segment, uma_context_t context)
+{
+    uma_arena_t *arena = segment->arena;
+    uma_map_remove(segment);
+    uma_remove_leak_root(segment->memory.base, segment->memory.bytes);
+    uma_remove_leak_root(segment, sizeof *segment);
+    if (segment->sanitizer_pool && context == UMA_CONTEXT_ALIVE)
+        uma_nvtx.remove_pool(segment->sanitizer_pool);
+    /* ASan's marks would outlive the mapping, and hit the address's next user. */
+    if (arena->tracked)
+        for (uma_extent_t dirty = {segment, 0, 0};
+             uma_next_extent(arena, (uma_filter_t){.any = UMA_DIRTY}, &dirty) &&
+             dirty.segment == segment;)
+            uma_reveal(uma_extent_address(dirty), uma_extent_bytes(dirty));
+    arena->segments[segment->slot] = NULL;
+    arena->committed_pages -= segment->page_count;
+    release_parts(segment, context);
+}
+
+void uma_release_all_segments(uma_arena_t *arena, uma_context_t context)
+{
+    for (size_t slot = 0; slot < arena->slot_count; slot++)
+        if (arena->segments[slot])
+            remove_segment(arena->segments[slot], context);
+}
+
+static bool is_empty(uma_segment_t *segment)
+{
+    /* The kernels' state names its home segment until the next upload. */
+    const uma_heap_t *image = segment->arena->kernels.image;
+    return uma_hole_at(segment, 0).end == segment->page_count &&
+           !(image && image->stripes[0].home.base == (uintptr_t)segment->memory.base);
+}
+
+arena_status_t uma_release_empty_segments(uma_arena_t *arena)
+{
+    for (size_t slot = 0; slot < arena->slot_count; slot++) {
+        uma_segment_t *segment = arena->segments[slot];
+        if (!segment || !is_empty(segment))
+            continue;
+        if (uma_has_gpu(arena)) {
+            const uma_span_t span = arena->kernels.image->spans[slot];
+            const int error = publish_span(arena, slot, (uma_span_t){0});
+            if (error) {
+                publish_span(arena, slot, span);
+                return uma_check_cuda(error, "releasing a segment");
+            }
+        }
+        const uma_extent_t whole = uma_hole_at(segment, 0);
+        uma_take_from_hole(arena, whole, whole);
+        remove_segment(segment, UMA_CONTEXT_ALIVE);
+    }
+    return ARENA_OK;
+}
+
+/* Memory is mapped lazily, so the system would grant more than it has and kill the process later.
+ * The mirror's room costs the host nothing, and managed memory may lie on either side. */
+static size_t machine_pages(const uma_arena_t *arena)
+{
+    const size_t host = uma_os_memory_bytes() >> UMA_PAGE_SHIFT;
+    if (arena->backend->id == ARENA_MANAGED && !arena->choice.gpu.integrated)
+        return host + (arena->choice.gpu.bytes >> UMA_PAGE_SHIFT);
+    return host + (arena->backend->id == ARENA_MIRROR ? arena->kernels.wanted_room : 0);
+}
+
+static size_t pages_left(const uma_arena_t *arena)
+{
+    const size_t limit = uma_min(arena->max_bytes >> UMA_PAGE_SHIFT, machine_pages(arena));
+    return limit - uma_min(limit, arena->committed_pages);
+}
+
+arena_status_t uma_check_growth(const uma_arena_t *arena, size_t pages)
+{
+    if (pages <= pages_left(arena))
+        return ARENA_OK;
+    const size_t bytes = pages << UMA_PAGE_SHIFT, held = arena->committed_pages << UMA_PAGE_SHIFT;
+    if (arena->committed_pages + pages > arena->max_bytes >> UMA_PAGE_SHIFT)
+        return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                        "%s holds %s and needs %s more, past its max_bytes of %s: free blocks, or "
+                        "raise max_bytes (ARENA_MAX_BYTES)",
+                        arena->label, UMA_BYTES(held), UMA_BYTES(bytes),
+                        UMA_BYTES(arena->max_bytes));
+    return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                    "%s holds %s and needs %s more, past this machine's memory of %s: free blocks, "
+                    "or work in smaller pieces",
+                    arena->label, UMA_BYTES(held), UMA_BYTES(bytes),
+                    UMA_BYTES(uma_os_memory_bytes()));
+}
+
+/* Doubles what the host uses, and past 8 GiB adds an eighth. */
+static size_t step_for(const uma_arena_t *arena, size_t pages)
+{
+    const size_t held = arena->committed_pages;
+    size_t step = pages + ALIGNMENT_PAGES;
+    if (held || !arena->kernels.wanted_room) {
+        step = uma_min(held - uma_min(held, arena->kernels.wanted_room),
+                       uma_max(LARGEST_DOUBLING_STEP, held / 8));
+        step = uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
+    }
+    return uma_min(uma_round_up(uma_max(step, pages), ALIGNMENT_PAGES), pages_left(arena));
+}
+
+static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages)
+{
+    size_t slot = 0;
+    while (slot < UMA_MAX_SEGMENTS && arena->segments[slot])
+        slot++;
+    const arena_status_t refusal = uma_check_growth(arena, pages);
+    if (refusal)
+        return refusal;
+    if (slot == UMA_MAX_SEGMENTS)
+        return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                        "%s has all its %d segments, as memory came only in small pieces: free "
+                        "memory elsewhere and call arena_trim()",
+                        arena->label, UMA_MAX_SEGMENTS);
+    for (size_t step = step_for(arena, pages);; step = uma_max(pages, step / 2)) {
+        const arena_status_t status = add_segment(arena, slot, step);
+        if (status != ARENA_ERR_OUT_OF_MEMORY || step == pages)
+            return status;
+    }
+}
+
+arena_status_t uma_grow(uma_arena_t *arena, size_t pages)
+{
+    uma_gpu_scope_t scope;
+    arena_status_t status = uma_gpu_enter(arena, &scope);
+    if (!status)
+        status = try_to_grow(arena, pages);
+    /* Empty segments that are each too small may make way for one that is not. While kernels'
+     * records await upload, their segments must stay. */
+    if (status == ARENA_ERR_OUT_OF_MEMORY && pages <= arena->max_bytes >> UMA_PAGE_SHIFT &&
+        !arena->kernels.upload_pending) {
+        const size_t held = arena->committed_pages;
+        if (!uma_release_empty_segments(arena) && arena->committed_pages < held)
+            status = try_to_grow(arena, pages);
+    }
+    return uma_gpu_leave(arena, &scope, status);
+}
+
+void uma_publish_shape(uma_segment_t *segment, size_t page, uint32_t shape)
+{
+    if (!segment->shapes || segment->shapes[page] == shape)
+        return;
+    segment->shapes[page] = shape;
+    const bool was_clean = !segment->stale_shapes_end;
+    segment->stale_shapes_first = was_clean ? page : uma_min(segment->stale_shapes_first, page);
+    segment->stale_shapes_end = uma_max(segment->stale_shapes_end, page + 1);
+}
+
+arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
+{
+    for (size_t slot = 0; shapes_travel(arena) && slot < arena->slot_count; slot++) {
+        uma_segment_t *segment = arena->segments[slot];
+        if (!segment || !segment->stale_shapes_end)
+            continue;
+        const size_t first = segment->stale_shapes_first;
+        const int error = uma_cuda.copy(
+            segment->device_shapes + first, segment->shapes + first,
+            (segment->stale_shapes_end - first) * sizeof *segment->shapes, UMA_UPLOAD, stream);
+        if (error)
+            return uma_check_cuda(error, "sending the table of pages");
+        segment->stale_shapes_end = 0;
+    }
+    return ARENA_OK;
+}

@@ -1,0 +1,39 @@
+/* A hole is a stretch of free pages. Holes are listed by size, and join their neighbours. */
+#ifndef UMA_HOLES_H
+#define UMA_HOLES_H
+
+#include "core/page_sets.h"
+
+void uma_add_hole(uma_arena_t *arena, uma_extent_t extent);
+
+/* Takes `part` out of the hole that holds it. */
+void uma_take_from_hole(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part);
+
+/* Each gives a NULL segment if there is no such hole. `alignment` is in pages. */
+uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment);
+uma_extent_t uma_largest_hole(const uma_arena_t *arena);
+uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first);
+
+/* The doubly linked lists of holes and of open pages. */
+static inline void uma_link_page(uma_page_t **list, uma_page_t *page)
+{
+    page->previous = NULL;
+    page->next = *list;
+    if (*list)
+        (*list)->previous = page;
+    *list = page;
+}
+
+static inline void uma_unlink_page(uma_page_t **list, const uma_page_t *page)
+{
+    *(page->previous ? &page->previous->next : list) = page->next;
+    if (page->next)
+        page->next->previous = page->previous;
+}
+
+static inline size_t uma_page_index(const uma_page_t *page)
+{
+    return (size_t)(page - page->segment->pages);
+}
+
+#endif

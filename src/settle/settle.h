@@ -1,0 +1,30 @@
+/* Settling brings the two allocators to one view of the heap: it applies the frees that crossed
+ * sides, takes back the kernels' empty pages and renews their room. The caller has waited for the
+ * arena's streams, and afterwards restores the views. */
+#ifndef UMA_SETTLE_H
+#define UMA_SETTLE_H
+
+#include "pages/kernel_room.h"
+
+/* Returns to the heap the blocks that threads' caches and the quarantine hold. */
+void uma_gather_free_blocks(uma_arena_t *arena);
+
+/* Whether there is work to do that does not depend on what kernels did. */
+bool uma_host_needs_settling(const uma_arena_t *arena, uma_refill_t refill);
+
+/* Needs fresh news, and does nothing if there is nothing to do. */
+arena_status_t uma_settle_if_needed(uma_arena_t *arena, uma_refill_t refill);
+
+/* Waits for the kernels and fetches their state itself. */
+arena_status_t uma_settle(uma_arena_t *arena, uma_refill_t refill);
+
+/* Gives a new arena's kernels their room and their first state. */
+arena_status_t uma_start_kernels(uma_arena_t *arena);
+
+/* Needs uma_fetch_all. Frees every block of the kernels', and cannot be undone if it fails. */
+arena_status_t uma_discard_kernel_blocks(uma_arena_t *arena);
+
+/* ARENA_ERR_KERNEL_OUT_OF_MEMORY, once, if kernels have been getting NULL. */
+arena_status_t uma_report_kernel_failures(uma_arena_t *arena);
+
+#endif
