@@ -90,8 +90,8 @@ static uma_block_t pop_for(uma_cache_t *cache, request_t request)
 static arena_status_t take(uma_arena_t *arena, uma_cache_t *cache, request_t request,
                            uma_block_t *block)
 {
-    if (arena->checked)
-        return uma_take_checked(arena, request.size, request.capacity, request.alignment, block);
+    if (arena->inspected)
+        return uma_take_inspected(arena, request.size, request.capacity, request.alignment, block);
     if (cache)
         uma_enable_cache(cache);
     if (!cache || !is_small(request))
@@ -109,9 +109,9 @@ static arena_status_t take_under_lock(uma_arena_t *arena, uma_cache_t *cache, re
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "a block of %s is past the max_bytes of %s, %s: check the size for "
                         "overflow, or raise max_bytes (ARENA_MAX_BYTES)",
-                        UMA_BYTES(request.capacity), arena->label, UMA_BYTES(arena->max_bytes));
+                        UMA_BYTES(request.capacity), arena->title, UMA_BYTES(arena->max_bytes));
     uma_lock(arena);
-    arena_status_t status = uma_check_may_allocate(arena);
+    arena_status_t status = uma_require_may_allocate(arena);
     if (!status)
         status = take(arena, cache, request, block);
     if (status == ARENA_ERR_OUT_OF_MEMORY) {
@@ -224,13 +224,13 @@ char *arena_strdup(arena_t *arena, const char *text)
 static void give(uma_arena_t *arena, uma_cache_t *cache, void *block)
 {
     const uint32_t size_class = cache ? cached_class_of(cache, block) : UMA_CLASSES;
-    if (arena->checked) {
-        uma_give_checked(arena, block);
+    if (arena->inspected) {
+        uma_give_inspected(arena, block);
     } else if (size_class >= UMA_CLASSES || uma_host_is_shut_out(arena)) {
         uma_give_block(arena, block, ARENA_ON_HOST);
     } else {
         uma_enable_cache(cache);
-        uma_make_stack_room(cache, size_class);
+        uma_make_stack_space(cache, size_class);
         if (!push(cache, size_class, block))
             uma_block_mistake(arena, UMA_NOT_LIVE, ARENA_ON_HOST, block);
     }
@@ -313,21 +313,21 @@ static arena_status_t resize_in_place(uma_arena_t *arena, void *block, size_t si
                                       bool *resized)
 {
     uma_found_t found;
-    arena_status_t status = uma_check_may_allocate(arena);
+    arena_status_t status = uma_require_may_allocate(arena);
     if (!status)
         status = uma_look_up_anywhere(arena, block, &found);
     if (status)
         return status;
     if (!found.bytes)
-        return uma_block_mistake(arena, found.fault, ARENA_ON_HOST, block);
-    if (arena->checked)
-        *resized = uma_resize_checked(arena, block, &found, size);
+        return uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
+    if (arena->inspected)
+        *resized = uma_resize_inspected(arena, block, &found, size);
     else if (size <= arena->max_bytes)
         *resized = suits(found.bytes, size) || uma_resize_run(arena, block, size);
     *held = uma_requested_size(arena, block, found.bytes);
 
     if (*resized || size <= *held) {
-        uma_unwatch(arena, block, 1);
+        uma_drop_fingerprints(arena, block, 1);
         if (found.bytes > UMA_MAX_SMALL)
             uma_end_promise(arena, uma_pages_under(found.segment, block, found.bytes));
     }

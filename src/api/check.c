@@ -125,7 +125,7 @@ static arena_status_t corrupt(const uma_arena_t *arena, const char *problem, con
     return uma_fail(ARENA_ERR_CORRUPT,
                     "%s is corrupt at %p: %s; look for a bad free with ARENA_DEBUG=1, or a wild "
                     "write with a sanitizer",
-                    arena->label, page, problem);
+                    arena->title, page, problem);
 }
 
 static arena_status_t check(const uma_arena_t *arena)

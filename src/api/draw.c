@@ -29,14 +29,14 @@ typedef struct cell {
     bool joined;  /* a run goes on into the next cell */
 } cell_t;
 
-/* A label is printable UTF-8 already. */
-static void write_label(FILE *file, const char *label)
+/* A title is printable UTF-8 already. */
+static void write_title(FILE *file, const char *title)
 {
-    for (; *label; label++) {
-        if (*label == '<' || *label == '>' || *label == '&')
-            fputs(*label == '<' ? "&lt;" : *label == '>' ? "&gt;" : "&amp;", file);
+    for (; *title; title++) {
+        if (*title == '<' || *title == '>' || *title == '&')
+            fputs(*title == '<' ? "&lt;" : *title == '>' ? "&gt;" : "&amp;", file);
         else
-            fputc(*label, file);
+            fputc(*title, file);
     }
 }
 
@@ -57,7 +57,7 @@ static void write_heading(const uma_arena_t *arena, const arena_stats_t *stats, 
             "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
             "<text x=\"%d\" y=\"30\" font-size=\"16\" font-weight=\"bold\">",
             WIDTH, height, WIDTH, height, MARGIN);
-    write_label(file, arena->label);
+    write_title(file, arena->title);
     fprintf(file,
             "</text>\n<text x=\"%d\" y=\"52\">%s backend, %s live in %s blocks. A cell is %s, "
             "filled as far as it is live. A run is one large block.</text>\n",

@@ -56,7 +56,7 @@ static arena_status_t find(uma_arena_t *arena, arena_escape_t *escapes, size_t m
         uma_each_block(arena, scan_block, &scan);
     uma_process_map_free(&scan.map);
     *found = scan.found;
-    return uma_check_system(error, "reading /proc/self/maps");
+    return uma_system_status(error, "reading /proc/self/maps");
 }
 
 void uma_print_escapes(uma_arena_t *arena)
@@ -69,7 +69,7 @@ void uma_print_escapes(uma_arena_t *arena)
         fprintf(stderr,
                 "umarena: escape: block %p of %s holds at offset %zu a pointer to host memory (%s, "
                 "%p): copy that into the arena before a kernel follows it\n",
-                escapes[i].holder, arena->label, escapes[i].offset,
+                escapes[i].holder, arena->title, escapes[i].offset,
                 arena_escape_kind_name(escapes[i].kind), escapes[i].target);
     if (found > PRINTED_ESCAPES)
         fprintf(stderr, "umarena: and %s more escapes: list them with arena_find_escapes()\n",

@@ -63,5 +63,5 @@ arena_status_t uma_prepare_for_fork(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_handlers);
-    return uma_check_system(registration_error, "registering a fork handler");
+    return uma_system_status(registration_error, "registering a fork handler");
 }

@@ -12,7 +12,7 @@ arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *fu
     if (!call->arena)
         return ARENA_ERR_INVALID;
     if (uma_nvtx.push_range)
-        uma_nvtx.push_range(function, call->arena->label);
+        uma_nvtx.push_range(function, call->arena->title);
     uma_lock(call->arena);
     return uma_gpu_enter(call->arena, &call->scope);
 }
@@ -41,7 +41,7 @@ arena_status_t uma_require_host(const uma_arena_t *arena, const char *function)
         return ARENA_OK;
     return uma_fail(ARENA_ERR_OWNER,
                     "%s() needs the data of %s, which the GPU owns: call arena_to_host() first",
-                    function, arena->label);
+                    function, arena->title);
 }
 
 uma_piece_t uma_first_piece(const void *address, size_t size)
@@ -61,7 +61,7 @@ arena_status_t uma_require_range(const uma_arena_t *arena, const void *address, 
             return uma_fail(ARENA_ERR_INVALID,
                             "%s() got %zu bytes at %p, which reach outside %s: pass a range within "
                             "one of its blocks",
-                            function, size, address, arena->label);
+                            function, size, address, arena->title);
         done += uma_first_piece(next, size - done).size;
     }
     return ARENA_OK;

@@ -23,7 +23,7 @@ static arena_status_t fetch_news_and_settle(uma_arena_t *arena)
 static arena_status_t settle_for_device(uma_arena_t *arena)
 {
     uma_gather_free_blocks(arena);
-    if (arena->checked && arena->bare_launches)
+    if (arena->inspected && arena->bare_launches)
         return uma_settle(arena, UMA_AS_FAR_AS_POSSIBLE);
     if (arena->debug || arena->bare_launches ||
         uma_host_needs_settling(arena, UMA_AS_FAR_AS_POSSIBLE))
@@ -37,7 +37,7 @@ static arena_status_t send(uma_arena_t *arena, arena_stream_t stream)
     if (status)
         return status;
     uma_verify_redzones(arena);
-    if (arena->debug && arena->checks)
+    if (arena->debug && arena->seal_flags)
         uma_print_escapes(arena);
     uma_start_promises(arena);
 
@@ -170,7 +170,7 @@ static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "room of %s is past the max_bytes of %s, %s: reserve less, or raise "
                         "max_bytes (ARENA_MAX_BYTES)",
-                        UMA_BYTES(bytes), arena->label, UMA_BYTES(arena->max_bytes));
+                        UMA_BYTES(bytes), arena->title, UMA_BYTES(arena->max_bytes));
     if (!uma_has_gpu(arena) || uma_pages_for(bytes) <= before)
         return ARENA_OK;
     const size_t held = arena->committed_pages;

@@ -23,26 +23,26 @@
 
 enum { DEFAULT_KERNEL_BYTES = 32 << 20 };
 
-static void choose_checks(uma_arena_t *arena, unsigned flags)
+static void choose_safeguards(uma_arena_t *arena, unsigned flags)
 {
     const arena_backend_t backend = arena->backend->id;
     const bool may_track = !(flags & ARENA_UNTRACKED);
     arena->debug = flags & ARENA_DEBUG;
-    arena->exclusive = backend == ARENA_MIRROR || arena->debug;
+    arena->enforces_ownership = backend == ARENA_MIRROR || arena->debug;
     arena->guarded =
-        arena->exclusive && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
+        arena->enforces_ownership && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
     arena->tracked = may_track && uma_sanitizer_is_running();
     arena->described = may_track && backend == ARENA_PINNED && uma_nvtx.sanitizer_is_attached &&
                        uma_nvtx.sanitizer_is_attached();
-    arena->checked = arena->debug || arena->tracked || arena->described;
+    arena->inspected = arena->debug || arena->tracked || arena->described;
 
     /* There, writing a trailer while any kernel runs would crash the host. */
-    if (!arena->checked || (backend == ARENA_MANAGED && !arena->choice.gpu.concurrent))
+    if (!arena->inspected || (backend == ARENA_MANAGED && !arena->choice.gpu.concurrent))
         return;
-    arena->checks = UMA_TRAILERS | (arena->debug ? UMA_ZERO_FILL : 0);
+    arena->seal_flags = UMA_TRAILERS | (arena->debug ? UMA_ZERO_FILL : 0);
     /* A tool that can see a kernel would report its reading a redzone. */
     if (arena->debug && !arena->described && !(arena->tracked && arena->bare_launches))
-        arena->checks |= UMA_CHECK_REDZONES;
+        arena->seal_flags |= UMA_VERIFY_REDZONES;
 }
 
 static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *settings)
@@ -70,14 +70,14 @@ static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *se
     return ARENA_OK;
 }
 
-static void make_label(uma_arena_t *arena, const char *name)
+static void make_title(uma_arena_t *arena, const char *name)
 {
-    char printable[sizeof arena->label - sizeof "arena \"\""];
+    char printable[sizeof arena->title - sizeof "arena \"\""];
     uma_copy_printable(printable, sizeof printable, name ? name : "");
     if (*printable)
-        snprintf(arena->label, sizeof arena->label, "arena \"%s\"", printable);
+        snprintf(arena->title, sizeof arena->title, "arena \"%s\"", printable);
     else
-        snprintf(arena->label, sizeof arena->label, "an unnamed arena");
+        snprintf(arena->title, sizeof arena->title, "an unnamed arena");
 }
 
 static arena_status_t register_kernel_state(uma_arena_t *arena)
@@ -107,8 +107,8 @@ static arena_status_t start_on_gpu(uma_arena_t *arena)
         status = uma_start_kernels(arena);
         uma_unlock(arena);
     }
-    if (!status && arena->checked)
-        uma_watch_for_exit();
+    if (!status && arena->inspected)
+        uma_listen_for_exit();
     return uma_gpu_leave(arena, &scope, status);
 }
 
@@ -154,15 +154,15 @@ arena_t *arena_create(const arena_options_t *options)
         return uma_null_because(status);
     uma_arena_t *arena = malloc(sizeof *arena);
     if (!arena)
-        return uma_null_because(uma_check_system(ENOMEM, "creating an arena"));
+        return uma_null_because(uma_system_status(ENOMEM, "creating an arena"));
 
     *arena = (uma_arena_t){.backend = choice.backend,
                            .choice = choice,
                            .bare_launches = settings.backend == ARENA_MANAGED,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .owner = ARENA_ON_HOST};
-    make_label(arena, settings.name);
-    choose_checks(arena, settings.flags);
+    make_title(arena, settings.name);
+    choose_safeguards(arena, settings.flags);
     status = choose_sizes(arena, &settings);
     if (!status && uma_has_gpu(arena))
         status = start_on_gpu(arena);
@@ -215,14 +215,14 @@ arena_status_t arena_reset(arena_t *arena)
 
 static arena_status_t discard_unused_pages(uma_arena_t *arena)
 {
-    UMA_EACH_EXTENT (pages, arena, .any = UMA_DIRTY, .none = UMA_USED) {
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_ONCE_USED, .none = UMA_USED) {
         const arena_status_t status = arena->backend->discard(
             &pages.segment->memory, uma_extent_offset(pages), uma_extent_bytes(pages));
         if (status)
             return status;
         if (arena->tracked)
             uma_reveal(uma_extent_address(pages), uma_extent_bytes(pages));
-        uma_remove_from_sets(pages, UMA_DIRTY);
+        uma_remove_from_sets(pages, UMA_ONCE_USED);
     }
     return ARENA_OK;
 }

@@ -16,7 +16,7 @@ static arena_status_t zero_device_copy(const uma_arena_t *arena, uma_extent_t pa
     const int error = uma_cuda.zero(pages.segment->memory.device_copy + uma_extent_offset(pages),
                                     uma_extent_bytes(pages), arena->streams.own);
     return uma_finish_copies(arena, arena->streams.own,
-                             uma_check_cuda(error, "clearing a scratch block"));
+                             uma_cuda_status(error, "clearing a scratch block"));
 }
 
 /* Settling ends the promise of a run that a kernel has made or resized. Doing that now, and taking
@@ -29,12 +29,12 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, uma_extent_t run)
     const arena_stream_t stream = arena->streams.own;
     uint32_t *note = &run.segment->device_records[run.first].changed, changed = 0;
     int error = uma_cuda.copy(&changed, note, sizeof changed, UMA_DOWNLOAD, stream);
-    const arena_status_t status = uma_finish_copies(arena, stream, uma_check_cuda(error, doing));
+    const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
     if (status || !changed)
         return status;
     uma_end_promise(arena, run);
     error = uma_cuda.zero(note, sizeof changed, stream);
-    return uma_finish_copies(arena, stream, uma_check_cuda(error, doing));
+    return uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
 }
 
 static arena_status_t make_promise(uma_arena_t *arena, const char *block, const uma_found_t *found,
@@ -58,14 +58,14 @@ static arena_status_t make_promise(uma_arena_t *arena, const char *block, const 
     if (status)
         return status;
     arena->has_promises = true;
-    uma_unwatch(arena, block, 1);
+    uma_drop_fingerprints(arena, block, 1);
     if (is_run)
         uma_end_promise(arena, run);
 
     /* Kernels free and reuse their own small blocks unseen, so those cannot be watched. */
-    if (promise == ARENA_KERNELS_ONLY_READ && arena->debug && arena->checks &&
+    if (promise == ARENA_KERNELS_ONLY_READ && arena->debug && arena->seal_flags &&
         (is_run || found->side == ARENA_ON_HOST))
-        status = uma_watch(arena, block, size);
+        status = uma_add_fingerprint(arena, block, size);
     if (!status && is_run && promise != ARENA_NO_PROMISE)
         uma_add_to_sets(pages, set);
     return status;
@@ -90,6 +90,6 @@ arena_status_t arena_promise(arena_t *arena, const void *block, arena_promise_t 
                                        "arena_promise() got %p, which is %s %s: pass the pointer "
                                        "that an allocation returned",
                                        block, found.segment ? "no live block of" : "outside",
-                                       call.arena->label));
+                                       call.arena->title));
     return uma_end(&call, make_promise(call.arena, block, &found, promise));
 }

@@ -55,7 +55,7 @@ static arena_status_t enqueue(const uma_arena_t *arena, const copy_t *copy)
                                   separate ? UMA_UPLOAD : UMA_EITHER_WAY, copy->stream);
         done += piece.size;
     }
-    return uma_check_cuda(error, "copying bytes");
+    return uma_cuda_status(error, "copying bytes");
 }
 
 /* Without one, as under a low memlock limit, a write waits for its stream. */
@@ -89,7 +89,7 @@ static arena_status_t copy_by_detour(const uma_arena_t *arena, const copy_t *cop
 {
     char *detour = malloc(uma_min(copy->size, DETOUR_BYTES));
     if (!detour)
-        return uma_check_system(ENOMEM, "copying bytes");
+        return uma_system_status(ENOMEM, "copying bytes");
     arena_status_t status = ARENA_OK;
     for (size_t done = 0; !status && done < copy->size; done += DETOUR_BYTES) {
         copy_t step = {copy->address + done, uma_min(copy->size - done, DETOUR_BYTES), NULL, NULL,
@@ -126,7 +126,7 @@ static arena_status_t copy_through_cuda(uma_arena_t *arena, const copy_t *copy)
     return uma_finish_copies(arena, copy->stream, enqueue(arena, copy));
 }
 
-static arena_status_t check_buffer(const copy_t *copy, const char *function)
+static arena_status_t validate_buffer(const copy_t *copy, const char *function)
 {
     if (!copy->destination && !copy->source)
         return uma_fail(ARENA_ERR_INVALID, "%s() got a NULL buffer: pass host memory of %zu bytes",
@@ -136,7 +136,7 @@ static arena_status_t check_buffer(const copy_t *copy, const char *function)
         return uma_fail(ARENA_ERR_OWNER,
                         "%s() got a buffer in %s, which the GPU owns: pass memory that the host "
                         "may touch, such as a local variable",
-                        function, holder->label);
+                        function, holder->title);
     return ARENA_OK;
 }
 
@@ -147,7 +147,7 @@ static arena_status_t run(arena_t *handle, const copy_t *copy, const char *funct
     if (!status)
         status = uma_require_range(call.arena, copy->address, copy->size, function);
     if (!status && copy->size)
-        status = check_buffer(copy, function);
+        status = validate_buffer(copy, function);
     if (status || !copy->size)
         return uma_end(&call, status);
 

@@ -18,7 +18,7 @@ static void write_report(const uma_arena_t *arena, const uma_census_t *census, F
 {
     const arena_stats_t *stats = &census->stats;
     const size_t waste = stats->used_page_bytes - stats->live_bytes;
-    fprintf(file, "%s: %s backend, owned by the %s\n", arena->label,
+    fprintf(file, "%s: %s backend, owned by the %s\n", arena->title,
             arena_backend_name(arena->backend->id), arena->owner == ARENA_ON_HOST ? "host" : "GPU");
     fprintf(file, "  %-8s %10s %14s %12s %9s %12s\n", "side", "size class", "blocks", "live",
             "pages", "waste");

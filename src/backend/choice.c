@@ -37,7 +37,7 @@ static arena_status_t try_mirror(const uma_gpu_t *gpu)
         return refuse(gpu, ARENA_MIRROR, "the GPU has no virtual memory management");
     uma_cuda_scope_t scope;
     arena_status_t status =
-        uma_check_cuda(uma_cuda.enter(&scope, gpu->device), "selecting the GPU");
+        uma_cuda_status(uma_cuda.enter(&scope, gpu->device), "selecting the GPU");
     if (!status)
         status = uma_mirror_self_test(gpu);
     uma_cuda.leave(&scope);

@@ -7,7 +7,7 @@ static arena_status_t acquire(uma_memory_t *memory)
 {
     const int error = uma_os_map(&memory->allocation, memory->bytes, UMA_SEGMENT_ALIGNMENT);
     memory->base = memory->allocation;
-    return uma_check_system(error, "mapping a segment");
+    return uma_system_status(error, "mapping a segment");
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)
@@ -18,8 +18,8 @@ static void release(uma_memory_t *memory, uma_context_t context)
 
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
 {
-    return uma_check_system(uma_os_discard(memory->base + offset, bytes, false),
-                            "giving pages back");
+    return uma_system_status(uma_os_discard(memory->base + offset, bytes, false),
+                             "giving pages back");
 }
 
 const uma_backend_t uma_host_backend = {.id = ARENA_HOST,

@@ -9,7 +9,7 @@ static arena_status_t acquire(uma_memory_t *memory)
         uma_managed.allocate(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
     if (!error)
         uma_align_allocation(memory);
-    return uma_check_cuda(error, "allocating a managed segment");
+    return uma_cuda_status(error, "allocating a managed segment");
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)
@@ -19,10 +19,10 @@ static void release(uma_memory_t *memory, uma_context_t context)
 }
 
 /* A refused hint changes no result, so only news of a crashed kernel is passed on. */
-static arena_status_t check_hint(int error)
+static arena_status_t hint_status(int error)
 {
     return error && uma_cuda.status_of(error) == ARENA_ERR_LOST
-               ? uma_check_cuda(error, "giving a hint")
+               ? uma_cuda_status(error, "giving a hint")
                : ARENA_OK;
 }
 
@@ -37,7 +37,7 @@ static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, ar
         uma_managed.prefetch(memory->base + offset, bytes, to, memory->gpu->device, stream);
     if (!error)
         *moved += bytes;
-    return check_hint(error);
+    return hint_status(error);
 }
 
 static arena_status_t advise(uma_memory_t *memory, size_t offset, size_t bytes,
@@ -45,7 +45,7 @@ static arena_status_t advise(uma_memory_t *memory, size_t offset, size_t bytes,
 {
     if (!memory->gpu->concurrent)
         return ARENA_OK;
-    return check_hint(
+    return hint_status(
         uma_managed.advise(memory->base + offset, bytes, advice, memory->gpu->device));
 }
 

@@ -88,7 +88,7 @@ static arena_status_t acquire(uma_memory_t *memory)
     static const char doing[] = "mapping a mirror segment";
     size_t granularity = 0;
     arena_status_t status =
-        uma_check_cuda(uma_cuda.granularity(memory->gpu->device, &granularity), doing);
+        uma_cuda_status(uma_cuda.granularity(memory->gpu->device, &granularity), doing);
     if (status)
         return status;
     if (granularity < UMA_SEGMENT_ALIGNMENT)
@@ -96,13 +96,13 @@ static arena_status_t acquire(uma_memory_t *memory)
     memory->mapped_bytes = uma_round_up(memory->bytes, granularity);
     memory->pins = calloc(memory->mapped_bytes / PIN_BYTES + 1, 1);
     if (!memory->pins) {
-        uma_check_system(ENOMEM, doing);
+        uma_system_status(ENOMEM, doing);
         return ARENA_ERR_OUT_OF_MEMORY;
     }
 
-    status = uma_check_cuda(map_device_side(memory, granularity), doing);
+    status = uma_cuda_status(map_device_side(memory, granularity), doing);
     if (!status)
-        status = uma_check_system(
+        status = uma_system_status(
             uma_os_map_twice(memory->base, memory->mapped_bytes, &memory->allocation), doing);
     if (status)
         release(memory, UMA_CONTEXT_ALIVE);
@@ -114,9 +114,9 @@ static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
 {
     static const char doing[] = "giving pages back";
     const size_t first = offset / PIN_BYTES, end = (offset + bytes - 1) / PIN_BYTES + 1;
-    const arena_status_t status = uma_check_cuda(unpin(memory, first, end), doing);
+    const arena_status_t status = uma_cuda_status(unpin(memory, first, end), doing);
     return status ? status
-                  : uma_check_system(
+                  : uma_system_status(
                         uma_os_discard((char *)memory->allocation + offset, bytes, true), doing);
 }
 
@@ -149,7 +149,7 @@ static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, ar
                               ? uma_cuda.copy(device, host, part, UMA_UPLOAD, stream)
                               : uma_cuda.copy(host, device, part, UMA_DOWNLOAD, stream);
         if (error)
-            return uma_check_cuda(error, "copying pages");
+            return uma_cuda_status(error, "copying pages");
         *moved += part;
         offset += part;
     }
@@ -158,7 +158,7 @@ static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, ar
 
 static arena_status_t set_device_view(uma_memory_t *memory, bool open)
 {
-    return uma_check_cuda(
+    return uma_cuda_status(
         uma_cuda.set_access(memory->base, memory->mapped_bytes, memory->gpu->device, open),
         open ? "opening the device view" : "closing the device view");
 }
@@ -190,12 +190,12 @@ static arena_status_t try_views(uma_memory_t *memory, arena_stream_t stream)
     *word = later;
     if (!error)
         error = uma_cuda.copy(&on_device, word, sizeof on_device, UMA_DOWNLOAD, stream);
-    status = uma_check_cuda(error, doing);
+    status = uma_cuda_status(error, doing);
     error = uma_cuda.wait_for_stream(stream);
     if (error) {
         /* The copy must not outlive its destination. */
         uma_cuda.wait_for_stream(stream);
-        return uma_check_cuda(error, doing);
+        return uma_cuda_status(error, doing);
     }
     if (!status && (on_device != sent || *word != later))
         status = uma_fail(ARENA_ERR_UNSUPPORTED,
@@ -213,7 +213,7 @@ arena_status_t uma_mirror_self_test(const uma_gpu_t *gpu)
 
     uma_memory_t memory = {.gpu = gpu, .bytes = UMA_PAGE_BYTES};
     arena_stream_t stream = NULL;
-    arena_status_t status = uma_check_cuda(uma_cuda.create_stream(&stream), "testing the mirror");
+    arena_status_t status = uma_cuda_status(uma_cuda.create_stream(&stream), "testing the mirror");
     if (status)
         return status;
     status = acquire(&memory);

@@ -8,7 +8,7 @@ static arena_status_t acquire(uma_memory_t *memory)
         uma_cuda.allocate_pinned(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
     if (!error)
         uma_align_allocation(memory);
-    return uma_check_cuda(error, "allocating a pinned segment");
+    return uma_cuda_status(error, "allocating a pinned segment");
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)

@@ -27,7 +27,7 @@ arena_status_t uma_fail(arena_status_t status, const char *format, ...)
     return status;
 }
 
-arena_status_t uma_check_cuda(int error, const char *doing)
+arena_status_t uma_cuda_status(int error, const char *doing)
 {
     if (!error)
         return ARENA_OK;
@@ -43,7 +43,7 @@ arena_status_t uma_check_cuda(int error, const char *doing)
                     doing, cure);
 }
 
-arena_status_t uma_check_system(int error, const char *doing)
+arena_status_t uma_system_status(int error, const char *doing)
 {
     if (!error)
         return ARENA_OK;
@@ -73,11 +73,11 @@ arena_status_t uma_recall_failure(const uma_failure_t *failure)
     return failure->status;
 }
 
-void uma_error_mention(const char *label)
+void uma_error_mention(const char *title)
 {
     const size_t length = strlen(last_error);
-    if (!strstr(last_error, label))
-        snprintf(last_error + length, sizeof last_error - length, " (in %s)", label);
+    if (!strstr(last_error, title))
+        snprintf(last_error + length, sizeof last_error - length, " (in %s)", title);
 }
 
 const char *uma_error_cause(void)

@@ -13,8 +13,8 @@ enum { UMA_MESSAGE_BYTES = 512 };
 arena_status_t uma_fail(arena_status_t status, const char *format, ...) UMA_PRINTF(2);
 
 /* Each returns ARENA_OK if `error` is 0. `doing` completes "failed while ...". */
-arena_status_t uma_check_cuda(int error, const char *doing);
-arena_status_t uma_check_system(int error, const char *doing);
+arena_status_t uma_cuda_status(int error, const char *doing);
+arena_status_t uma_system_status(int error, const char *doing);
 
 /* Keeps the first cause through a clean-up that may fail too. */
 typedef struct uma_failure {
@@ -25,8 +25,8 @@ typedef struct uma_failure {
 uma_failure_t uma_remember_failure(arena_status_t status);
 arena_status_t uma_recall_failure(const uma_failure_t *failure);
 
-/* Adds an arena's label to the last failure, if a layer that knows no arenas wrote it. */
-void uma_error_mention(const char *label);
+/* Adds an arena's title to the last failure, if a layer that knows no arenas wrote it. */
+void uma_error_mention(const char *title);
 
 /* The last failure without the library's name, for quoting in another message. */
 const char *uma_error_cause(void);

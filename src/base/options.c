@@ -171,7 +171,7 @@ static arena_status_t read_bytes(const char *name, size_t *bytes)
                : unreadable(name, "a size such as 1048576, 512M or 1.5 GiB");
 }
 
-static arena_status_t check_options(const arena_options_t *options)
+static arena_status_t validate_options(const arena_options_t *options)
 {
     const unsigned unknown =
         options->flags & ~(unsigned)(ARENA_DEBUG | ARENA_UNGUARDED | ARENA_UNTRACKED);
@@ -196,7 +196,7 @@ static arena_status_t check_options(const arena_options_t *options)
 arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *settings)
 {
     *settings = given ? *given : (arena_options_t){0};
-    arena_status_t status = check_options(settings);
+    arena_status_t status = validate_options(settings);
     if (!status)
         status = read_bytes("ARENA_MAX_BYTES", &settings->max_bytes);
     if (!status)

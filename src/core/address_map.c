@@ -22,7 +22,7 @@ arena_status_t uma_map_prepare(const uma_segment_t *segment)
         void *leaf = NULL;
         const int error = uma_os_map(&leaf, sizeof(uma_leaf_t), 0);
         if (error)
-            return uma_check_system(error, "extending the address map");
+            return uma_system_status(error, "extending the address map");
         uma_leaf_t *none = NULL;
         if (!atomic_compare_exchange_strong(&uma_leaves[index], &none, leaf))
             uma_os_unmap(leaf, sizeof(uma_leaf_t));

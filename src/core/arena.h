@@ -16,8 +16,8 @@ typedef enum uma_set {
     UMA_HOST_USED = 1 << 0,
     UMA_KERNEL_USED = 1 << 1,
     UMA_ROOM = 1 << 2,
-    UMA_DIRTY = 1 << 3,  /* has held a block since it was fresh or trimmed */
-    UMA_CLOSED = 1 << 4, /* to the host */
+    UMA_ONCE_USED = 1 << 3, /* has held a block since it was fresh or trimmed */
+    UMA_CLOSED = 1 << 4,    /* to the host */
     UMA_READ_ONLY = 1 << 5,
     UMA_SCRATCH = 1 << 6,
     UMA_STAYS = 1 << 7,   /* a promise lets the current trip to the GPU leave it there */
@@ -118,13 +118,13 @@ typedef struct uma_arena {
     size_t max_bytes;
     bool debug;
     bool guarded;
-    bool bare_launches; /* kernels may run without a hand-over */
-    bool exclusive;     /* the host must not allocate while the GPU owns it */
-    bool tracked;       /* by ASan or valgrind */
-    bool described;     /* to compute-sanitizer */
-    bool checked;       /* every block goes through checked.c */
-    uint32_t checks;    /* uma_check_t values */
-    char label[96];
+    bool bare_launches;      /* kernels may run without a hand-over */
+    bool enforces_ownership; /* the host must not allocate while the GPU owns it */
+    bool tracked;            /* by ASan or valgrind */
+    bool described;          /* to compute-sanitizer */
+    bool inspected;          /* every block goes through checked.c */
+    uint32_t seal_flags;     /* uma_seal_flag_t values */
+    char title[96];
     char fault_text[256];
 
     struct uma_arena *next_in_bucket; /* under the registry's lock */
@@ -146,7 +146,7 @@ typedef struct uma_arena {
     uint32_t trips;
     size_t bytes_to_device, bytes_to_host;
     atomic_bool has_promises; /* realloc reads it without the lock */
-    void *watched_blocks;     /* a tsearch tree, for ARENA_DEBUG */
+    void *fingerprints;       /* a tsearch tree, for ARENA_DEBUG */
     uma_quarantine_t quarantine;
 
     /* The first mistake found under the lock, raised when it is released. */
@@ -162,7 +162,7 @@ static inline bool uma_has_gpu(const uma_arena_t *arena)
 /* Whether the GPU owns an arena that enforces ownership. */
 static inline bool uma_host_is_shut_out(const uma_arena_t *arena)
 {
-    return arena->exclusive && arena->owner == ARENA_ON_DEVICE;
+    return arena->enforces_ownership && arena->owner == ARENA_ON_DEVICE;
 }
 
 static inline size_t uma_min(size_t a, size_t b)

@@ -48,36 +48,36 @@ arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char
     return status;
 }
 
-arena_status_t uma_block_mistake(uma_arena_t *arena, uma_fault_t fault, arena_side_t by,
+arena_status_t uma_block_mistake(uma_arena_t *arena, uma_misuse_t misuse, arena_side_t by,
                                  const void *address)
 {
     const char *who = by == ARENA_ON_HOST ? "the host" : "a kernel";
     const uma_segment_t *holder = uma_segment_of(address);
-    switch (fault) {
+    switch (misuse) {
     case UMA_FOREIGN_BLOCK:
         return uma_mistake(arena, ARENA_ERR_BAD_FREE,
                            "foreign free: %s gave %p to %s, but it belongs to %s: free a block "
                            "where it was allocated, or with umarena_free()",
-                           who, address, arena->label, holder ? holder->arena->label : "no arena");
+                           who, address, arena->title, holder ? holder->arena->title : "no arena");
     case UMA_INTERIOR_POINTER:
         return uma_mistake(arena, ARENA_ERR_BAD_FREE,
                            "interior free: %s gave %p to %s, but no block starts there: pass the "
                            "pointer that the allocation returned",
-                           who, address, arena->label);
+                           who, address, arena->title);
     case UMA_NOT_LIVE:
         return uma_mistake(arena, ARENA_ERR_BAD_FREE,
                            "double free: %s gave %p to %s, but that block was freed already: free "
                            "each block once, on one side",
-                           who, address, arena->label);
+                           who, address, arena->title);
     case UMA_OVERRUN:
         return uma_mistake(arena, ARENA_ERR_OVERRUN,
                            "overrun: %s found bytes written past the end of block %p in %s: "
                            "allocate more, or check the loop that fills it",
-                           who, address, arena->label);
+                           who, address, arena->title);
     default:
         return uma_mistake(arena, ARENA_ERR_INVALID,
                            "%s asked %s for an alignment of %zu and got NULL: in kernels use a "
                            "power of two up to 4096",
-                           who, arena->label, (size_t)(uintptr_t)address);
+                           who, arena->title, (size_t)(uintptr_t)address);
     }
 }

@@ -10,7 +10,7 @@ void uma_unlock(uma_arena_t *arena);
 /* Each keeps the first mistake only, and returns the status of the one given. */
 arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char *format, ...)
     UMA_PRINTF(3);
-arena_status_t uma_block_mistake(uma_arena_t *arena, uma_fault_t fault, arena_side_t by,
+arena_status_t uma_block_mistake(uma_arena_t *arena, uma_misuse_t misuse, arena_side_t by,
                                  const void *address);
 
 #endif

@@ -20,7 +20,8 @@ static arena_status_t fetch_trailer(uma_arena_t *arena, const uma_memory_t *memo
     if (!status) {
         const int error = uma_cuda.copy(trailer, memory->device_copy + (address - memory->base),
                                         sizeof *trailer, UMA_DOWNLOAD, stream);
-        status = uma_finish_copies(arena, stream, uma_check_cuda(error, "fetching a block's size"));
+        status =
+            uma_finish_copies(arena, stream, uma_cuda_status(error, "fetching a block's size"));
     }
     return uma_gpu_leave(arena, &scope, status);
 }
@@ -38,7 +39,7 @@ arena_status_t uma_find_size(uma_arena_t *arena, const char *block, const uma_fo
                              size_t *size)
 {
     *size = uma_requested_size(arena, block, found->bytes);
-    if (!arena->checks || arena->owner == ARENA_ON_HOST || !arena->backend->host_view_closes ||
+    if (!arena->seal_flags || arena->owner == ARENA_ON_HOST || !arena->backend->host_view_closes ||
         arena->lost)
         return ARENA_OK;
     const char *address = block + found->bytes - UMA_TRAILER_BYTES;

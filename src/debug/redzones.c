@@ -26,7 +26,7 @@ static void register_exit_handler(void)
     atexit(note_exit);
 }
 
-void uma_watch_for_exit(void)
+void uma_listen_for_exit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_exit_handler);
@@ -54,7 +54,7 @@ static void conceal_tail(const uma_arena_t *arena, const char *block, size_t blo
                          size_t size)
 {
     const size_t end = block_bytes - (arena->bare_launches ? UMA_TRAILER_BYTES : 0);
-    if (arena->checks)
+    if (arena->seal_flags)
         conceal(arena, block + size, end - size);
 }
 
@@ -64,7 +64,7 @@ static void reveal(const uma_arena_t *arena, const char *bytes, size_t count)
         uma_reveal(bytes, count);
 }
 
-void uma_mark_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size)
+void uma_shade_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size)
 {
     reveal(arena, block, block_bytes);
     conceal_tail(arena, block, block_bytes, size);
@@ -81,11 +81,11 @@ static size_t sealed_size(const uma_arena_t *arena, const char *block, size_t bl
 
 size_t uma_requested_size(const uma_arena_t *arena, const char *block, size_t block_bytes)
 {
-    if (!arena->checks)
+    if (!arena->seal_flags)
         return block_bytes;
     const size_t size =
         can_read_blocks(arena) ? sealed_size(arena, block, block_bytes) : UMA_DAMAGED;
-    return size == UMA_DAMAGED ? block_bytes - UMA_CHECKED_EXTRA : size;
+    return size == UMA_DAMAGED ? block_bytes - UMA_SEALED_EXTRA : size;
 }
 
 static void seal(const uma_arena_t *arena, char *block, size_t block_bytes, size_t size)
@@ -103,12 +103,12 @@ static void verify_redzone(uma_arena_t *arena, char *block, size_t block_bytes)
     if (size != UMA_DAMAGED) {
         reveal(arena, block + size, UMA_REDZONE_BYTES);
         const bool is_whole = uma_redzone_is_whole(block, size);
-        conceal_tail(arena, block, size + UMA_CHECKED_EXTRA, size);
+        conceal_tail(arena, block, size + UMA_SEALED_EXTRA, size);
         conceal_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
         if (is_whole)
             return;
     } else {
-        size = block_bytes - UMA_CHECKED_EXTRA;
+        size = block_bytes - UMA_SEALED_EXTRA;
     }
     uma_block_mistake(arena, UMA_OVERRUN, ARENA_ON_HOST, block);
     seal(arena, block, block_bytes, size);
@@ -116,7 +116,7 @@ static void verify_redzone(uma_arena_t *arena, char *block, size_t block_bytes)
 
 void uma_verify_freed_block(uma_arena_t *arena, char *block, size_t block_bytes)
 {
-    if (arena->checks && can_read_blocks(arena))
+    if (arena->seal_flags && can_read_blocks(arena))
         verify_redzone(arena, block, block_bytes);
 }
 
@@ -128,7 +128,7 @@ static void verify_block(uma_arena_t *arena, char *block, const uma_page_use_t *
 
 void uma_verify_redzones(uma_arena_t *arena)
 {
-    if (arena->checks)
+    if (arena->seal_flags)
         uma_each_block(arena, verify_block, NULL);
 }
 
@@ -136,21 +136,21 @@ void uma_verify_redzones(uma_arena_t *arena)
 static void open_bytes(const uma_arena_t *arena, char *bytes, size_t count, bool is_zero)
 {
     reveal(arena, bytes, count);
-    if (arena->checks & UMA_ZERO_FILL && !is_zero)
+    if (arena->seal_flags & UMA_ZERO_FILL && !is_zero)
         memset(bytes, 0, count);
     if (arena->tracked)
         uma_reveal_unwritten(bytes, count);
 }
 
-arena_status_t uma_take_checked(uma_arena_t *arena, size_t size, size_t capacity, size_t alignment,
-                                uma_block_t *block)
+arena_status_t uma_take_inspected(uma_arena_t *arena, size_t size, size_t capacity,
+                                  size_t alignment, uma_block_t *block)
 {
-    const size_t bytes = uma_max(capacity + (arena->checks ? UMA_CHECKED_EXTRA : 0), 1);
+    const size_t bytes = uma_max(capacity + (arena->seal_flags ? UMA_SEALED_EXTRA : 0), 1);
     const arena_status_t status = uma_take_block(
         arena, uma_round_up(bytes, uma_min(alignment, UMA_MAX_SMALL)), alignment, block);
     if (!block->address)
         return status;
-    if (arena->checks) {
+    if (arena->seal_flags) {
         seal(arena, block->address, block->bytes, size);
         block->bytes = size;
     }
@@ -159,15 +159,15 @@ arena_status_t uma_take_checked(uma_arena_t *arena, size_t size, size_t capacity
     return ARENA_OK;
 }
 
-bool uma_resize_checked(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size)
+bool uma_resize_inspected(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size)
 {
-    if (!arena->checks)
+    if (!arena->seal_flags)
         return size <= found->bytes && size >= found->bytes / 2;
     verify_redzone(arena, block, found->bytes);
     const size_t held = uma_requested_size(arena, block, found->bytes);
     /* A block that is growing keeps its slack, or each step would move it. */
-    if (size > found->bytes - UMA_CHECKED_EXTRA ||
-        (size < held && size + UMA_CHECKED_EXTRA < found->bytes / 2))
+    if (size > found->bytes - UMA_SEALED_EXTRA ||
+        (size < held && size + UMA_SEALED_EXTRA < found->bytes / 2))
         return false;
     seal(arena, block, found->bytes, size);
     if (size > held)
@@ -202,7 +202,7 @@ static void quarantine_block(uma_arena_t *arena, void *block, size_t bytes)
     quarantine->bytes += bytes;
 }
 
-void uma_give_checked(uma_arena_t *arena, void *block)
+void uma_give_inspected(uma_arena_t *arena, void *block)
 {
     const uma_found_t found = uma_look_up(arena, block);
     if (found.side == ARENA_ON_DEVICE && !uma_records_are_current(arena)) {
@@ -210,12 +210,12 @@ void uma_give_checked(uma_arena_t *arena, void *block)
         return;
     }
     if (!found.bytes) {
-        uma_block_mistake(arena, found.fault, ARENA_ON_HOST, block);
+        uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
         return;
     }
     uma_verify_freed_block(arena, block, found.bytes);
     conceal(arena, block, found.bytes);
-    uma_unwatch(arena, block, 1);
+    uma_drop_fingerprints(arena, block, 1);
     if (found.side == ARENA_ON_DEVICE || found.bytes > QUARANTINE_BYTES)
         uma_give_block(arena, block, ARENA_ON_HOST);
     else

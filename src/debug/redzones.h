@@ -7,12 +7,12 @@
 #include "host/lookup.h"
 
 /* Takes room for `capacity`, of which the program may use `size`, reported in block->bytes. */
-arena_status_t uma_take_checked(uma_arena_t *arena, size_t size, size_t capacity, size_t alignment,
-                                uma_block_t *block);
-void uma_give_checked(uma_arena_t *arena, void *block);
+arena_status_t uma_take_inspected(uma_arena_t *arena, size_t size, size_t capacity,
+                                  size_t alignment, uma_block_t *block);
+void uma_give_inspected(uma_arena_t *arena, void *block);
 
 /* Resizes where it lies, if the new size suits the block. */
-bool uma_resize_checked(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size);
+bool uma_resize_inspected(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size);
 
 void uma_drain_quarantine(uma_arena_t *arena);
 
@@ -26,9 +26,9 @@ void uma_verify_redzones(uma_arena_t *arena);
 void uma_verify_freed_block(uma_arena_t *arena, char *block, size_t block_bytes);
 
 /* Lets a sanitizer allow the first `size` bytes and no more. */
-void uma_mark_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size);
+void uma_shade_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size);
 
 /* Call after CUDA has started. Frees that come after its shutdown then leave blocks unread. */
-void uma_watch_for_exit(void);
+void uma_listen_for_exit(void);
 
 #endif

@@ -8,25 +8,26 @@
 #include "platform/nvtx.h"
 #include "platform/sanitizers.h"
 
-static void mark_block(uma_arena_t *arena, char *block, const uma_page_use_t *use, void *unused)
+static void shade_block(uma_arena_t *arena, char *block, const uma_page_use_t *use, void *unused)
 {
     (void)unused;
     if (use->side == ARENA_ON_HOST || !arena->bare_launches)
-        uma_mark_block(arena, block, use->block_bytes,
-                       uma_requested_size(arena, block, use->block_bytes));
+        uma_shade_block(arena, block, use->block_bytes,
+                        uma_requested_size(arena, block, use->block_bytes));
 }
 
 /* Kernels allocate unseen, and mprotect erases valgrind's marks, so all are made again. */
-static void mark_for_host_tools(uma_arena_t *arena)
+static void shade_for_host_tools(uma_arena_t *arena)
 {
     if (arena->owner == ARENA_ON_DEVICE) {
-        UMA_EACH_EXTENT (dirty, arena, .any = UMA_DIRTY)
-            uma_reveal(uma_extent_address(dirty), uma_extent_bytes(dirty));
+        UMA_EACH_EXTENT (worn, arena, .any = UMA_ONCE_USED)
+            uma_reveal(uma_extent_address(worn), uma_extent_bytes(worn));
         return;
     }
-    UMA_EACH_EXTENT (dirty, arena, .any = UMA_DIRTY, .none = arena->bare_launches ? UMA_KERNELS : 0)
-        uma_conceal(uma_extent_address(dirty), uma_extent_bytes(dirty));
-    uma_each_block(arena, mark_block, NULL);
+    UMA_EACH_EXTENT (worn, arena, .any = UMA_ONCE_USED,
+                     .none = arena->bare_launches ? UMA_KERNELS : 0)
+        uma_conceal(uma_extent_address(worn), uma_extent_bytes(worn));
+    uma_each_block(arena, shade_block, NULL);
 }
 
 /* A kernel reads the trailer to learn a block's size. */
@@ -84,5 +85,5 @@ void uma_describe_to_tools(uma_arena_t *arena)
     if (arena->described)
         describe_to_compute_sanitizer(arena);
     if (arena->tracked)
-        mark_for_host_tools(arena);
+        shade_for_host_tools(arena);
 }

@@ -31,7 +31,7 @@ arena_status_t uma_kernels_create(uma_arena_t *arena)
         error = uma_cuda.zero(device, bytes, arena->streams.own);
     }
     kernels->upload_pending = true;
-    return uma_check_cuda(error, "allocating the kernels' state");
+    return uma_cuda_status(error, "allocating the kernels' state");
 }
 
 void uma_kernels_destroy(uma_arena_t *arena)
@@ -55,9 +55,9 @@ arena_status_t uma_request_news(uma_arena_t *arena, arena_stream_t stream)
 {
     if (!device_is_authority(arena))
         return ARENA_OK;
-    return uma_check_cuda(uma_cuda.copy(arena->kernels.image, arena->kernels.device,
-                                        offsetof(uma_heap_t, memo), UMA_DOWNLOAD, stream),
-                          fetching);
+    return uma_cuda_status(uma_cuda.copy(arena->kernels.image, arena->kernels.device,
+                                         offsetof(uma_heap_t, memo), UMA_DOWNLOAD, stream),
+                           fetching);
 }
 
 arena_status_t uma_fetch_news(uma_arena_t *arena)
@@ -84,7 +84,7 @@ arena_status_t uma_copy_records(uma_arena_t *arena, unsigned sets, uma_direction
             uma_cuda.copy(up ? device : host, up ? host : device,
                           uma_extent_pages(pages) * sizeof *host, direction, arena->streams.own);
         if (error)
-            return uma_check_cuda(error, up ? "sending the kernels' state" : fetching);
+            return uma_cuda_status(error, up ? "sending the kernels' state" : fetching);
     }
     return ARENA_OK;
 }
@@ -137,7 +137,7 @@ arena_status_t uma_fetch_tag(uma_arena_t *arena, const uma_segment_t *segment, s
     if (!status) {
         const int error = uma_cuda.copy(tag, &segment->device_records[page].tag, sizeof *tag,
                                         UMA_DOWNLOAD, stream);
-        status = uma_finish_copies(arena, stream, uma_check_cuda(error, fetching));
+        status = uma_finish_copies(arena, stream, uma_cuda_status(error, fetching));
     }
     return uma_gpu_leave(arena, &scope, status);
 }

@@ -2,9 +2,9 @@
 
 #include "host/thread_cache.h"
 
-arena_status_t uma_check_not_lost(const uma_arena_t *arena)
+arena_status_t uma_require_not_lost(const uma_arena_t *arena)
 {
-    return arena->lost ? uma_fail(ARENA_ERR_LOST, "%s is lost: %s", arena->label, arena->lost)
+    return arena->lost ? uma_fail(ARENA_ERR_LOST, "%s is lost: %s", arena->title, arena->lost)
                        : ARENA_OK;
 }
 
@@ -24,13 +24,14 @@ arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope)
 {
     scope->entered = false;
     if (arena->lost || !uma_has_gpu(arena))
-        return uma_check_not_lost(arena);
+        return uma_require_not_lost(arena);
     bool was_reset = false;
     const int error = enter(arena, scope, &was_reset);
     if (was_reset)
         arena->lost = "cudaDeviceReset() took its memory; destroy arenas before a reset, and "
                       "create new ones after it";
-    return error ? uma_check_cuda(error, "selecting the arena's GPU") : uma_check_not_lost(arena);
+    return error ? uma_cuda_status(error, "selecting the arena's GPU")
+                 : uma_require_not_lost(arena);
 }
 
 arena_status_t uma_gpu_leave(uma_arena_t *arena, const uma_gpu_scope_t *scope,
@@ -45,7 +46,7 @@ arena_status_t uma_gpu_leave(uma_arena_t *arena, const uma_gpu_scope_t *scope,
     if (status == ARENA_ERR_LOST)
         uma_disable_caches(arena);
     if (status)
-        uma_error_mention(arena->label);
+        uma_error_mention(arena->title);
     return status;
 }
 

@@ -11,7 +11,7 @@ typedef struct uma_gpu_scope {
 } uma_gpu_scope_t;
 
 /* ARENA_ERR_LOST, with the cause, if the arena is. */
-arena_status_t uma_check_not_lost(const uma_arena_t *arena);
+arena_status_t uma_require_not_lost(const uma_arena_t *arena);
 
 /* Leave even if entering failed. Leaving returns `status`. */
 arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope);

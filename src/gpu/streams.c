@@ -3,19 +3,19 @@
 static const char waiting[] = "waiting for the GPU";
 
 /* For calls on the program's streams: repeating them cures neither of these two failures. */
-static arena_status_t check(const uma_arena_t *arena, int error, const char *doing)
+static arena_status_t stream_status(const uma_arena_t *arena, int error, const char *doing)
 {
-    const arena_status_t status = uma_check_cuda(error, doing);
+    const arena_status_t status = uma_cuda_status(error, doing);
     if (status == ARENA_ERR_INVALID)
         return uma_fail(status,
                         "a stream given to %s is destroyed or another GPU's: create it while GPU "
                         "%d is current, and keep it until arena_to_host()",
-                        arena->label, arena->choice.gpu.device);
+                        arena->title, arena->choice.gpu.device);
     if (status == ARENA_ERR_CAPTURING)
         return uma_fail(status,
                         "%s had to wait for the whole GPU, which CUDA forbids while any stream is "
                         "being captured: capture again, with this call before or after",
-                        arena->label);
+                        arena->title);
     return status;
 }
 
@@ -30,7 +30,7 @@ arena_status_t uma_streams_create(uma_arena_t *arena)
     }
     if (!error)
         arena->streams.last_transfer = event;
-    return uma_check_cuda(error, "creating the arena's stream");
+    return uma_cuda_status(error, "creating the arena's stream");
 }
 
 void uma_streams_destroy(uma_arena_t *arena)
@@ -48,11 +48,11 @@ arena_status_t uma_refuse_capture(const uma_arena_t *arena, arena_stream_t strea
     bool capturing = false;
     const int error = uma_has_gpu(arena) ? uma_cuda.is_capturing(stream, &capturing) : 0;
     if (error || !capturing)
-        return check(arena, error, "checking a stream");
+        return stream_status(arena, error, "checking a stream");
     return uma_fail(ARENA_ERR_CAPTURING,
                     "a stream of %s is being captured into a graph, and this call cannot be: make "
                     "it before cudaStreamBeginCapture() or after cudaStreamEndCapture()",
-                    arena->label);
+                    arena->title);
 }
 
 /* A pthread_t would not do: the next thread takes that of one that has ended. */
@@ -86,24 +86,25 @@ void uma_note_stream(uma_arena_t *arena, arena_stream_t stream)
 arena_status_t uma_record_transfer(const uma_arena_t *arena, arena_stream_t stream)
 {
     const uma_event_t event = arena->streams.last_transfer;
-    return check(arena, event ? uma_cuda.record(event, stream) : 0, "recording a transfer");
+    return stream_status(arena, event ? uma_cuda.record(event, stream) : 0, "recording a transfer");
 }
 
 arena_status_t uma_order_after_transfers(const uma_arena_t *arena, arena_stream_t stream)
 {
     const uma_event_t event = arena->streams.last_transfer;
-    return check(arena, event ? uma_cuda.order_after(stream, event) : 0, "ordering a stream");
+    return stream_status(arena, event ? uma_cuda.order_after(stream, event) : 0,
+                         "ordering a stream");
 }
 
 arena_status_t uma_wait_for_transfers(const uma_arena_t *arena)
 {
     const uma_event_t event = arena->streams.last_transfer;
-    return check(arena, event ? uma_cuda.wait_for_event(event) : 0, waiting);
+    return stream_status(arena, event ? uma_cuda.wait_for_event(event) : 0, waiting);
 }
 
 arena_status_t uma_wait_for_stream(const uma_arena_t *arena, arena_stream_t stream)
 {
-    return check(arena, uma_has_gpu(arena) ? uma_cuda.wait_for_stream(stream) : 0, waiting);
+    return stream_status(arena, uma_has_gpu(arena) ? uma_cuda.wait_for_stream(stream) : 0, waiting);
 }
 
 arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream,
@@ -134,7 +135,7 @@ arena_status_t uma_wait_for_other_streams(const uma_arena_t *arena, const arena_
     }
     if (status || !whole_gpu || !uma_has_gpu(arena))
         return status;
-    return check(arena, uma_cuda.wait_for_device(), waiting);
+    return stream_status(arena, uma_cuda.wait_for_device(), waiting);
 }
 
 arena_status_t uma_wait_for_kernels(const uma_arena_t *arena)
@@ -143,6 +144,6 @@ arena_status_t uma_wait_for_kernels(const uma_arena_t *arena)
     if (status)
         return status;
     if (arena->bare_launches)
-        return check(arena, uma_cuda.wait_for_device(), waiting);
+        return stream_status(arena, uma_cuda.wait_for_device(), waiting);
     return arena->owner == ARENA_ON_DEVICE ? uma_wait_for_transfers(arena) : ARENA_OK;
 }

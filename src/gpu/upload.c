@@ -41,10 +41,10 @@ arena_status_t uma_reserve_tables(uma_arena_t *arena, size_t pages)
     const size_t bytes = capacity * sizeof(uma_pool_page_t) + entries * sizeof(uint64_t);
     void *tables = NULL;
     arena_status_t status =
-        uma_check_cuda(uma_cuda.allocate(&tables, bytes), "allocating the kernels' tables");
+        uma_cuda_status(uma_cuda.allocate(&tables, bytes), "allocating the kernels' tables");
     if (status)
         return status;
-    status = uma_check_cuda(uma_cuda.zero(tables, bytes, arena->streams.own), sending);
+    status = uma_cuda_status(uma_cuda.zero(tables, bytes, arena->streams.own), sending);
     void *spare = status ? tables : kernels->tables;
     if (!status) {
         kernels->tables = tables;
@@ -188,7 +188,7 @@ static arena_status_t send_plan(uma_arena_t *arena, const plan_t *plan)
     if (!error)
         error = uma_cuda.copy(kernels->device, kernels->image, offsetof(uma_heap_t, spans),
                               UMA_UPLOAD, stream);
-    return uma_check_cuda(error, sending);
+    return uma_cuda_status(error, sending);
 }
 
 arena_status_t uma_upload_kernel_state(uma_arena_t *arena)
@@ -198,14 +198,14 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena)
     const uma_stripe_t stripe = {.directory = directory_of(kernels),
                                  .rows = rows_for(kernels->capacity),
                                  .stripe_mask = plan.stripe_mask,
-                                 .checks = arena->checks,
+                                 .seal_flags = arena->seal_flags,
                                  .home = home_span(arena)};
     memset(kernels->image, 0, offsetof(uma_heap_t, spans));
     for (size_t i = 0; i < UMA_STRIPES; i++)
         kernels->image->stripes[i] = stripe;
 
     void *memory = make_plan(arena, &plan);
-    arena_status_t status = memory ? send_plan(arena, &plan) : uma_check_system(ENOMEM, sending);
+    arena_status_t status = memory ? send_plan(arena, &plan) : uma_system_status(ENOMEM, sending);
     status = uma_finish_copies(arena, arena->streams.own, status);
     free(memory);
     if (!status) {

@@ -30,8 +30,8 @@ arena_status_t uma_set_host_view(uma_arena_t *arena, bool open)
         if (error)
             error = protect(uma_pages_at(pages.segment, 0, pages.segment->page_count), open);
         if (error)
-            return uma_check_system(error,
-                                    open ? "opening the host view" : "closing the host view");
+            return uma_system_status(error,
+                                     open ? "opening the host view" : "closing the host view");
     }
     return ARENA_OK;
 }
@@ -93,6 +93,6 @@ void uma_explain_closed_views(uma_arena_t *arena)
     snprintf(arena->fault_text, sizeof arena->fault_text,
              "umarena: the host touched memory of %s that the GPU owns: call arena_to_host() "
              "first, or use arena_read() and arena_write()\n",
-             arena->label);
+             arena->title);
     uma_explain_faults(explain);
 }

@@ -10,14 +10,14 @@
 #include "pages/promised.h"
 #include "platform/sanitizers.h"
 
-arena_status_t uma_check_may_allocate(const uma_arena_t *arena)
+arena_status_t uma_require_may_allocate(const uma_arena_t *arena)
 {
     if (!arena->lost && uma_host_is_shut_out(arena))
         return uma_fail(ARENA_ERR_OWNER,
                         "the host cannot allocate in %s while the GPU owns it: call "
                         "arena_to_host() first",
-                        arena->label);
-    return uma_check_not_lost(arena);
+                        arena->title);
+    return uma_require_not_lost(arena);
 }
 
 /* ---- Pages ---- */
@@ -25,9 +25,9 @@ arena_status_t uma_check_may_allocate(const uma_arena_t *arena)
 /* Returns whether the pages are known to be zero. */
 static bool use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages)
 {
-    const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_DIRTY);
+    const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_ONCE_USED);
     uma_take_from_hole(arena, hole, pages);
-    uma_add_to_sets(pages, UMA_HOST_USED | UMA_DIRTY);
+    uma_add_to_sets(pages, UMA_HOST_USED | UMA_ONCE_USED);
     if (arena->tracked)
         uma_conceal(uma_extent_address(pages), uma_extent_bytes(pages));
     return is_zero;
@@ -242,23 +242,23 @@ bool uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
 
 /* ---- Any block ---- */
 
-size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_fault_t *fault)
+size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse)
 {
     const size_t index = uma_page_of(segment, address);
     const uma_page_t *page = &segment->pages[index];
     const uint32_t offset = uma_offset_in_page(address);
-    *fault = UMA_INTERIOR_POINTER;
+    *misuse = UMA_INTERIOR_POINTER;
     if (page->role == UMA_RUN_HEAD)
         return offset ? 0 : (size_t)page->pages << UMA_PAGE_SHIFT;
     if (page->role != UMA_SMALL_PAGE) {
         if (!uma_page_in_sets(segment, index, UMA_HOST_USED))
-            *fault = UMA_NOT_LIVE;
+            *misuse = UMA_NOT_LIVE;
         return 0;
     }
     const size_t bytes = uma_block_bytes(uma_small_shape(page->size_class, 0, 0), offset);
     if (!bytes || uma_bit_is_set(segment->bits[index], offset / bytes))
         return bytes;
-    *fault = UMA_NOT_LIVE;
+    *misuse = UMA_NOT_LIVE;
     return 0;
 }
 
@@ -286,20 +286,20 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
     }
     const size_t index = uma_page_of(segment, address);
     uma_page_t *page = &segment->pages[index];
-    uma_fault_t fault;
-    if (arena->watched_blocks)
-        uma_unwatch(arena, address, 1);
+    uma_misuse_t misuse;
+    if (arena->fingerprints)
+        uma_drop_fingerprints(arena, address, 1);
     if (page->role == UMA_SMALL_PAGE) {
         give_to_page(arena, page, &address, 1, reciprocal_of(uma_class_bytes(page->size_class)),
                      by);
     } else if (by == ARENA_ON_HOST && uma_page_in_sets(segment, index, UMA_KERNELS)) {
         mark_kernel_block(arena, segment, address);
-    } else if (uma_host_block_bytes(segment, address, &fault)) {
+    } else if (uma_host_block_bytes(segment, address, &misuse)) {
         const uma_extent_t run = uma_pages_at(segment, index, page->pages);
         uma_end_promise(arena, run);
         give_pages(arena, run);
     } else {
-        uma_block_mistake(arena, fault, by, address);
+        uma_block_mistake(arena, misuse, by, address);
     }
 }
 

@@ -6,7 +6,7 @@
 #include "core/page_sets.h"
 
 /* Why the host may not allocate now, if it may not. */
-arena_status_t uma_check_may_allocate(const uma_arena_t *arena);
+arena_status_t uma_require_may_allocate(const uma_arena_t *arena);
 
 /* Stores from 1 to `wanted` blocks below `end`, the lowest address last. */
 arena_status_t uma_take_small(uma_arena_t *arena, uint32_t size_class, void **end, size_t wanted,
@@ -25,8 +25,8 @@ arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment
 /* Resizes the host's run where it lies, if it can. */
 bool uma_resize_run(uma_arena_t *arena, void *block, size_t bytes);
 
-/* The size of the host's block at an address. If there is none: 0, and *fault says why. */
-size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_fault_t *fault);
+/* The size of the host's block at an address. If there is none: 0, and *misuse says why. */
+size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse);
 
 /* Frees any block, or notes the mistake. A kernel's block is marked, for settling to free. */
 void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by);

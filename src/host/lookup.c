@@ -24,7 +24,7 @@ static void find_kernel_block(uma_found_t *found, const void *address, uint64_t 
         (uma_bit_is_set(marks, offset / UMA_GRAIN) ||
          (record && uma_kind(tag) == UMA_SMALL && !uma_record_bit(record, offset / bytes)));
     found->bytes = freed ? 0 : bytes;
-    found->fault = freed || uma_kind(tag) <= UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER;
+    found->misuse = freed || uma_kind(tag) <= UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER;
 }
 
 uma_found_t uma_look_up(const uma_arena_t *arena, const void *address)
@@ -39,9 +39,9 @@ uma_found_t uma_look_up(const uma_arena_t *arena, const void *address)
         if (uma_records_are_current(arena))
             find_kernel_block(&found, address, record->tag, record);
     } else if (is_quarantined(&arena->quarantine, address)) {
-        found.fault = UMA_NOT_LIVE;
+        found.misuse = UMA_NOT_LIVE;
     } else {
-        found.bytes = uma_host_block_bytes(found.segment, address, &found.fault);
+        found.bytes = uma_host_block_bytes(found.segment, address, &found.misuse);
     }
     return found;
 }

@@ -7,8 +7,8 @@
 typedef struct uma_found {
     uma_segment_t *segment;
     arena_side_t side;
-    size_t bytes;      /* with any redzone and trailer; 0 if there is no live block */
-    uma_fault_t fault; /* why there is none */
+    size_t bytes;        /* with any redzone and trailer; 0 if there is no live block */
+    uma_misuse_t misuse; /* why there is none */
 } uma_found_t;
 
 /* Makes no CUDA call, so a kernel's block is found only if its record is current. */

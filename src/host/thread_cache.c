@@ -159,7 +159,7 @@ static uma_cache_t *make_cache(uma_arena_t *arena)
 }
 
 /* Frees the caches of destroyed arenas, and the least recently used if the list is full. */
-static void make_list_room(void)
+static void evict_caches(void)
 {
     size_t kept = 0;
     for (uma_cache_t **link = &current_cache; *link != &uma_no_cache;) {
@@ -188,7 +188,7 @@ uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_c
         arena = uma_find_arena(handle, function);
         if (!arena)
             return NULL;
-        make_list_room();
+        evict_caches();
         *cache = make_cache(arena);
     }
     if (*cache) {
@@ -218,7 +218,7 @@ arena_status_t uma_refill_stack(uma_cache_t *cache, uint32_t size_class)
     return status;
 }
 
-void uma_make_stack_room(uma_cache_t *cache, uint32_t size_class)
+void uma_make_stack_space(uma_cache_t *cache, uint32_t size_class)
 {
     if (uma_stack_top(cache, size_class) == cache->ceilings[size_class])
         give_back(cache, size_class, uma_min(depth_of(cache, size_class), batch_of(size_class)));

@@ -59,7 +59,7 @@ uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_c
 /* These take the arena locked. */
 void uma_enable_cache(uma_cache_t *cache);
 arena_status_t uma_refill_stack(uma_cache_t *cache, uint32_t size_class);
-void uma_make_stack_room(uma_cache_t *cache, uint32_t size_class);
+void uma_make_stack_space(uma_cache_t *cache, uint32_t size_class);
 void uma_drain_own_cache(uma_arena_t *arena);
 size_t uma_cached_blocks(const uma_arena_t *arena, uint32_t size_class);
 

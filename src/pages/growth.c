@@ -38,7 +38,7 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segm
     void *mapping = NULL;
     const int error = uma_os_map(&mapping, total, 0);
     if (error)
-        return uma_check_system(error, "mapping a segment's bookkeeping");
+        return uma_system_status(error, "mapping a segment's bookkeeping");
     char *bytes = mapping;
     *made = segment = mapping;
     *segment =
@@ -146,7 +146,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
     if (!status)
         status = inherit_advice(segment);
     if (!status && uma_has_gpu(arena))
-        status = uma_check_cuda(show_to_kernels(segment), "showing a segment to kernels");
+        status = uma_cuda_status(show_to_kernels(segment), "showing a segment to kernels");
     if (status) {
         release_parts(segment, UMA_CONTEXT_ALIVE);
         return status;
@@ -172,10 +172,10 @@ static void remove_segment(uma_segment_t *segment, uma_context_t context)
         uma_nvtx.remove_pool(segment->sanitizer_pool);
     /* ASan's marks would outlive the mapping, and hit the address's next user. */
     if (arena->tracked)
-        for (uma_extent_t dirty = {segment, 0, 0};
-             uma_next_extent(arena, (uma_filter_t){.any = UMA_DIRTY}, &dirty) &&
-             dirty.segment == segment;)
-            uma_reveal(uma_extent_address(dirty), uma_extent_bytes(dirty));
+        for (uma_extent_t worn = {segment, 0, 0};
+             uma_next_extent(arena, (uma_filter_t){.any = UMA_ONCE_USED}, &worn) &&
+             worn.segment == segment;)
+            uma_reveal(uma_extent_address(worn), uma_extent_bytes(worn));
     arena->segments[segment->slot] = NULL;
     arena->committed_pages -= segment->page_count;
     release_parts(segment, context);
@@ -207,7 +207,7 @@ arena_status_t uma_release_empty_segments(uma_arena_t *arena)
             const int error = publish_span(arena, slot, (uma_span_t){0});
             if (error) {
                 publish_span(arena, slot, span);
-                return uma_check_cuda(error, "releasing a segment");
+                return uma_cuda_status(error, "releasing a segment");
             }
         }
         const uma_extent_t whole = uma_hole_at(segment, 0);
@@ -233,7 +233,7 @@ static size_t pages_left(const uma_arena_t *arena)
     return limit - uma_min(limit, arena->committed_pages);
 }
 
-arena_status_t uma_check_growth(const uma_arena_t *arena, size_t pages)
+arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
 {
     if (pages <= pages_left(arena))
         return ARENA_OK;
@@ -242,12 +242,12 @@ arena_status_t uma_check_growth(const uma_arena_t *arena, size_t pages)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "%s holds %s and needs %s more, past its max_bytes of %s: free blocks, or "
                         "raise max_bytes (ARENA_MAX_BYTES)",
-                        arena->label, UMA_BYTES(held), UMA_BYTES(bytes),
+                        arena->title, UMA_BYTES(held), UMA_BYTES(bytes),
                         UMA_BYTES(arena->max_bytes));
     return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                     "%s holds %s and needs %s more, past this machine's memory of %s: free blocks, "
                     "or work in smaller pieces",
-                    arena->label, UMA_BYTES(held), UMA_BYTES(bytes),
+                    arena->title, UMA_BYTES(held), UMA_BYTES(bytes),
                     UMA_BYTES(uma_os_memory_bytes()));
 }
 
@@ -269,14 +269,14 @@ static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages)
     size_t slot = 0;
     while (slot < UMA_MAX_SEGMENTS && arena->segments[slot])
         slot++;
-    const arena_status_t refusal = uma_check_growth(arena, pages);
+    const arena_status_t refusal = uma_require_growth_fits(arena, pages);
     if (refusal)
         return refusal;
     if (slot == UMA_MAX_SEGMENTS)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "%s has all its %d segments, as memory came only in small pieces: free "
                         "memory elsewhere and call arena_trim()",
-                        arena->label, UMA_MAX_SEGMENTS);
+                        arena->title, UMA_MAX_SEGMENTS);
     for (size_t step = step_for(arena, pages);; step = uma_max(pages, step / 2)) {
         const arena_status_t status = add_segment(arena, slot, step);
         if (status != ARENA_ERR_OUT_OF_MEMORY || step == pages)
@@ -322,7 +322,7 @@ arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
             segment->device_shapes + first, segment->shapes + first,
             (segment->stale_shapes_end - first) * sizeof *segment->shapes, UMA_UPLOAD, stream);
         if (error)
-            return uma_check_cuda(error, "sending the table of pages");
+            return uma_cuda_status(error, "sending the table of pages");
         segment->stale_shapes_end = 0;
     }
     return ARENA_OK;

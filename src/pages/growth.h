@@ -5,7 +5,7 @@
 #include "core/page_sets.h"
 
 /* Refuses growth past max_bytes or the machine's memory. */
-arena_status_t uma_check_growth(const uma_arena_t *arena, size_t pages);
+arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages);
 
 /* Adds a segment with a hole of at least `pages`. Enters the GPU's scope itself. */
 arena_status_t uma_grow(uma_arena_t *arena, size_t pages);

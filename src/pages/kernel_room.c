@@ -88,7 +88,7 @@ static arena_status_t take_in_full(uma_arena_t *arena, size_t used)
 {
     const size_t wanted = arena->kernels.wanted_room;
     arena_status_t status =
-        uma_check_growth(arena, wanted - uma_min(wanted, pages_in_holes(arena)));
+        uma_require_growth_fits(arena, wanted - uma_min(wanted, pages_in_holes(arena)));
     if (!status)
         status = fill(arena, UMA_IN_FULL, wanted);
     if (!status)
@@ -118,7 +118,7 @@ arena_status_t uma_arrange_room(uma_arena_t *arena, uma_refill_t refill)
     const arena_status_t status =
         refill == UMA_IN_FULL ? take_in_full(arena, used) : take_what_there_is(arena, refill, used);
     if (arena->tracked)
-        UMA_EACH_EXTENT (reused, arena, .all = UMA_ROOM | UMA_DIRTY)
+        UMA_EACH_EXTENT (reused, arena, .all = UMA_ROOM | UMA_ONCE_USED)
             uma_reveal(uma_extent_address(reused), uma_extent_bytes(reused));
     return status;
 }

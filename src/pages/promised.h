@@ -13,8 +13,8 @@ void uma_end_all_promises(uma_arena_t *arena);
 void uma_start_promises(uma_arena_t *arena);
 void uma_verify_promises(uma_arena_t *arena);
 
-arena_status_t uma_watch(uma_arena_t *arena, const void *block, size_t size);
-void uma_unwatch(uma_arena_t *arena, const void *address, size_t size);
+arena_status_t uma_add_fingerprint(uma_arena_t *arena, const void *block, size_t size);
+void uma_drop_fingerprints(uma_arena_t *arena, const void *address, size_t size);
 
 /* The host has written to the GPU's copy of these bytes, so they must come back after all. */
 void uma_suspend_promises(uma_arena_t *arena, uma_segment_t *segment, const char *address,

@@ -134,7 +134,7 @@ static arena_status_t probe(uma_gpu_t *gpu)
     if (cure)
         return uma_fail(ARENA_ERR_UNSUPPORTED, "no usable GPU: CUDA error %d (%s); %s", error,
                         error_text(error), cure);
-    return uma_check_cuda(error, "looking for a GPU");
+    return uma_cuda_status(error, "looking for a GPU");
 }
 
 static int allocate(void **memory, size_t bytes)

@@ -71,7 +71,7 @@ static bool insert(uma_process_map_t *map, size_t at, uma_region_t region)
 }
 
 /* Variables share their mappings with other memory, so only the loader knows where they end. */
-static bool mark_static(uma_process_map_t *map, uintptr_t start, uintptr_t end)
+static bool classify_static(uma_process_map_t *map, uintptr_t start, uintptr_t end)
 {
     for (size_t i = 0; i < map->count && map->regions[i].start < end; i++) {
         const uma_region_t region = map->regions[i];
@@ -89,14 +89,14 @@ static bool mark_static(uma_process_map_t *map, uintptr_t start, uintptr_t end)
     return true;
 }
 
-static int mark_variables(struct dl_phdr_info *object, size_t size, void *map)
+static int classify_variables(struct dl_phdr_info *object, size_t size, void *map)
 {
     (void)size;
     for (size_t i = 0; i < object->dlpi_phnum; i++) {
         const ElfW(Phdr) *header = &object->dlpi_phdr[i];
         const uintptr_t start = object->dlpi_addr + header->p_vaddr;
         if (header->p_type == PT_LOAD && header->p_flags & PF_W &&
-            !mark_static(map, start, start + header->p_memsz))
+            !classify_static(map, start, start + header->p_memsz))
             return ENOMEM;
     }
     return 0;
@@ -124,7 +124,7 @@ int uma_process_map_read(uma_process_map_t *map)
         error = EIO;
     free(line);
     fclose(file);
-    return error ? error : dl_iterate_phdr(mark_variables, map);
+    return error ? error : dl_iterate_phdr(classify_variables, map);
 }
 
 void uma_process_map_free(uma_process_map_t *map)

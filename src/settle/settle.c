@@ -35,14 +35,14 @@ static void take_over(uma_arena_t *arena)
             kernels->widest_run =
                 uma_max(kernels->widest_run, uma_pages_for(news->largest_failure));
 
-        if (news->first_fault)
-            uma_block_mistake(arena, (uma_fault_t)(news->first_fault >> 56), ARENA_ON_DEVICE,
-                              (void *)(uintptr_t)(news->first_fault << 8 >> 8));
+        if (news->first_misuse)
+            uma_block_mistake(arena, (uma_misuse_t)(news->first_misuse >> 56), ARENA_ON_DEVICE,
+                              (void *)(uintptr_t)(news->first_misuse << 8 >> 8));
         if (arena->debug && !arena->bare_launches && arena->owner == ARENA_ON_HOST)
             uma_mistake(arena, ARENA_ERR_OWNER,
                         "a kernel allocated or freed in %s while the host owned it: call "
                         "arena_to_device() before the launch",
-                        arena->label);
+                        arena->title);
     }
     kernels->upload_pending = true;
 }
@@ -90,7 +90,7 @@ static void free_kernel_block(uma_arena_t *arena, uma_record_t *record, char *ad
         return;
     }
     /* The free itself may not have known the block's size. */
-    if (arena->checks)
+    if (arena->seal_flags)
         uma_verify_freed_block(arena, address, bytes);
 }
 
@@ -121,7 +121,7 @@ static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page
     if (is_run || is_small) {
         record->changed = 0;
         uma_remove_from_sets(pages, UMA_ROOM);
-        uma_add_to_sets(pages, UMA_KERNEL_USED | UMA_DIRTY);
+        uma_add_to_sets(pages, UMA_KERNEL_USED | UMA_ONCE_USED);
     } else {
         if (record->tag == UMA_UNTOUCHED)
             apply_kernel_marks(arena, segment, page);
@@ -251,5 +251,5 @@ arena_status_t uma_report_kernel_failures(uma_arena_t *arena)
     const size_t failures = kernels->failures;
     forget_failures(kernels);
     return uma_fail(ARENA_ERR_KERNEL_OUT_OF_MEMORY, "%s kernel allocation%s failed in %s: %s",
-                    UMA_COUNT(failures), failures == 1 ? "" : "s", arena->label, cure);
+                    UMA_COUNT(failures), failures == 1 ? "" : "s", arena->title, cure);
 }

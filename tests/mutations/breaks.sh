@@ -99,7 +99,7 @@ caught_by test_model 'any_calls_keep_every_block [HOPPER HOST]'
 breaking "a freed run does not join the hole before it" \
     src/pages/holes.c uma_add_hole 'extent.first && ' '0 && '
 breaking "calloc trusts a used page to be zero" \
-    src/host/heap.c use_pages ' && !uma_in_sets(pages, UMA_DIRTY)' ''
+    src/host/heap.c use_pages ' && !uma_in_sets(pages, UMA_ONCE_USED)' ''
 
 caught_by test_caches a_page_4_gib_away
 breaking "a free trusts the label of a page in another leaf" \

@@ -26,7 +26,7 @@ static int release(void *memory)
 }
 
 /* Pinned memory stays where it is, so a hint has only its arguments to get wrong. */
-static int check_hint(const void *address, size_t bytes, int device)
+static int hint_status(const void *address, size_t bytes, int device)
 {
     if (!address || bytes == 0)
         return cudaErrorInvalidValue;
@@ -38,13 +38,13 @@ static int prefetch(const void *address, size_t bytes, arena_side_t side, int de
 {
     (void)side;
     (void)stream;
-    return check_hint(address, bytes, device);
+    return hint_status(address, bytes, device);
 }
 
 static int advise(const void *address, size_t bytes, arena_advice_t advice, int device)
 {
     (void)advice;
-    return check_hint(address, bytes, device);
+    return hint_status(address, bytes, device);
 }
 
 const uma_managed_calls_t uma_managed = {

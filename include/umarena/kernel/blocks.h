@@ -15,17 +15,17 @@ typedef struct __attribute__((aligned(UMA_GRAIN), may_alias)) uma_k_grain {
 UMA_K_FAST uint32_t uma_k_enter(uma_heap_t *heap)
 {
     uma_stripe_t *stripe = uma_k_own_stripe(heap);
-    const uint32_t checks = stripe->checks;
+    const uint32_t seal_flags = stripe->seal_flags;
     if (!uma_k_cached_load32(&stripe->touched))
         uma_k_store32(&stripe->touched, 1);
-    return checks;
+    return seal_flags;
 }
 
 /* ---- News for the host ---- */
 
-UMA_K_FAST void uma_k_report_fault(uma_heap_t *heap, uma_fault_t fault, uint64_t address)
+UMA_K_FAST void uma_k_report_misuse(uma_heap_t *heap, uma_misuse_t misuse, uint64_t address)
 {
-    uma_k_cas64(&heap->news.first_fault, 0, (uint64_t)fault << 56 | (address << 8 >> 8));
+    uma_k_cas64(&heap->news.first_misuse, 0, (uint64_t)misuse << 56 | (address << 8 >> 8));
 }
 
 UMA_K_SLOW void uma_k_report_failure(uma_heap_t *heap, size_t size)
@@ -85,7 +85,7 @@ UMA_K_FAST size_t uma_k_usable_size(struct arena *arena, const void *block)
 {
     const uma_heap_t *heap = (const uma_heap_t *)arena;
     const size_t bytes = heap && block ? uma_k_block_bytes(heap, block) : 0;
-    if (!bytes || !heap->stripes[0].checks)
+    if (!bytes || !heap->stripes[0].seal_flags)
         return bytes;
     const size_t size = uma_sealed_size((const char *)block, bytes);
     return size == UMA_DAMAGED ? 0 : size;
@@ -117,9 +117,10 @@ UMA_K_FAST void uma_k_copy(void *block, const void *source, size_t bytes)
 
 /* ---- Allocating ---- */
 
-UMA_K_SLOW void uma_k_seal_block(const uma_heap_t *heap, char *block, size_t size, uint32_t checks)
+UMA_K_SLOW void uma_k_seal_block(const uma_heap_t *heap, char *block, size_t size,
+                                 uint32_t seal_flags)
 {
-    if (checks & UMA_ZERO_FILL)
+    if (seal_flags & UMA_ZERO_FILL)
         uma_k_zero(block, uma_round_up(size, UMA_GRAIN));
     uma_seal(block, uma_k_block_bytes(heap, block), size);
 }
@@ -130,16 +131,16 @@ UMA_K_FAST char *uma_k_take(uma_heap_t *heap, size_t size, size_t alignment, int
     if (!heap)
         return NULL;
     const uma_k_rows_t rows = uma_k_own_rows(heap);
-    const uint32_t checks = uma_k_enter(heap);
+    const uint32_t seal_flags = uma_k_enter(heap);
     size_t bytes = size;
     char *block = NULL;
     if (size <= UMA_MAX_REQUEST) {
-        bytes = uma_round_up(size + (checks ? UMA_CHECKED_EXTRA : !size), alignment);
+        bytes = uma_round_up(size + (seal_flags ? UMA_SEALED_EXTRA : !size), alignment);
         block = bytes <= UMA_MAX_SMALL ? uma_k_take_small(heap, rows, uma_class_of((uint32_t)bytes))
                                        : uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes));
     }
-    if (block && checks)
-        uma_k_seal_block(heap, block, size, checks);
+    if (block && seal_flags)
+        uma_k_seal_block(heap, block, size, seal_flags);
     if (!block && !tentative)
         uma_k_report_failure(heap, bytes);
     return block;
@@ -157,7 +158,7 @@ UMA_K_FAST void *uma_k_aligned_alloc(struct arena *arena, size_t alignment, size
         return uma_k_take(heap, size, uma_round_up(alignment, UMA_GRAIN), 0);
     if (heap) {
         uma_k_enter(heap);
-        uma_k_report_fault(heap, UMA_BAD_ALIGNMENT, alignment);
+        uma_k_report_misuse(heap, UMA_BAD_ALIGNMENT, alignment);
     }
     return NULL;
 }
@@ -168,7 +169,7 @@ UMA_K_FAST void uma_k_zero_end(uma_heap_t *heap, char *block, size_t size, size_
 {
     const size_t start = size / UMA_GRAIN * UMA_GRAIN,
                  asked = uma_round_up(size + !size, alignment);
-    if (uma_k_own_stripe(heap)->checks) {
+    if (uma_k_own_stripe(heap)->seal_flags) {
         for (size_t i = start; i < size; i++)
             block[i] = 0;
     } else if (asked <= UMA_MAX_SMALL) {
@@ -216,15 +217,15 @@ UMA_K_FAST char *uma_k_strdup(struct arena *arena, const char *text)
 
 /* ---- Freeing ---- */
 
-UMA_K_FAST void uma_k_check_redzone(uma_heap_t *heap, const char *block)
+UMA_K_FAST void uma_k_verify_redzone(uma_heap_t *heap, const char *block)
 {
     const size_t bytes = uma_k_block_bytes(heap, block);
     const size_t size = bytes ? uma_sealed_size(block, bytes) : 0;
     if (bytes && (size == UMA_DAMAGED || !uma_redzone_is_whole(block, size)))
-        uma_k_report_fault(heap, UMA_OVERRUN, (uintptr_t)block);
+        uma_k_report_misuse(heap, UMA_OVERRUN, (uintptr_t)block);
 }
 
-/* Frees a run or a block of the host's, which the host checks when it settles. */
+/* Frees a run or a block of the host's, which the host verifies when it settles. */
 UMA_K_SLOW void uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint64_t tag,
                                  uint64_t address)
 {
@@ -232,15 +233,15 @@ UMA_K_SLOW void uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint64_
     if (tag == UMA_UNTOUCHED && offset % UMA_GRAIN == 0) {
         const uint32_t bit = 1u << grain % 32;
         if (uma_k_or32(&uma_k_mark_page(heap, address)->bits[grain / 32], bit) & bit)
-            uma_k_report_fault(heap, UMA_NOT_LIVE, address);
+            uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
     } else if (uma_kind(tag) == UMA_RUN && offset == 0) {
         if (uma_k_cas64(&record->tag, tag, UMA_TAIL) == tag)
             uma_k_vacate(uma_k_own_stripe(heap), record, uma_tag_pages(tag));
         else
-            uma_k_report_fault(heap, UMA_NOT_LIVE, address);
+            uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
     } else {
-        uma_k_report_fault(heap, uma_kind(tag) == UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER,
-                           address);
+        uma_k_report_misuse(heap, uma_kind(tag) == UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER,
+                            address);
     }
 }
 
@@ -249,11 +250,11 @@ UMA_K_SLOW uma_record_t *uma_k_record_to_free(uma_heap_t *heap, uint64_t address
 {
     const uma_span_t *span = uma_k_find_span(heap, address);
     if (!span) {
-        uma_k_report_fault(heap, UMA_FOREIGN_BLOCK, address);
+        uma_k_report_misuse(heap, UMA_FOREIGN_BLOCK, address);
         return NULL;
     }
-    if (uma_k_own_stripe(heap)->checks & UMA_CHECK_REDZONES)
-        uma_k_check_redzone(heap, (const char *)(uintptr_t)address);
+    if (uma_k_own_stripe(heap)->seal_flags & UMA_VERIFY_REDZONES)
+        uma_k_verify_redzone(heap, (const char *)(uintptr_t)address);
     return &span->records[uma_k_page_in(span, address)];
 }
 
@@ -264,8 +265,8 @@ UMA_K_FAST void uma_k_free(struct arena *arena, void *block)
     if (!block || !heap)
         return;
     const uma_span_t home = uma_k_own_stripe(heap)->home;
-    const uint32_t checks = uma_k_enter(heap);
-    uma_record_t *record = address - home.base < home.bytes && !(checks & UMA_CHECK_REDZONES)
+    const uint32_t seal_flags = uma_k_enter(heap);
+    uma_record_t *record = address - home.base < home.bytes && !(seal_flags & UMA_VERIFY_REDZONES)
                                ? &home.records[uma_k_page_in(&home, address)]
                                : uma_k_record_to_free(heap, address);
     if (!record)
@@ -277,7 +278,7 @@ UMA_K_FAST void uma_k_free(struct arena *arena, void *block)
         uma_k_give_other(heap, record, tag, address);
     else if (!uma_k_give_small(heap, uma_k_active_lanes(), record, (uint32_t)tag,
                                uma_blocks_in(uma_tag_class(tag), offset)))
-        uma_k_report_fault(heap, UMA_NOT_LIVE, address);
+        uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
 }
 
 /* ---- Resizing ---- */
@@ -289,7 +290,7 @@ UMA_K_FAST int uma_k_grow_sealed(uma_heap_t *heap, char *block, size_t bytes, si
 {
     const uma_span_t *span = uma_k_find_span(heap, (uintptr_t)block);
     uma_record_t *record = &span->records[uma_k_page_in(span, (uintptr_t)block)];
-    if (size < held || size > bytes - UMA_CHECKED_EXTRA || !uma_k_load64(&record->tag) ||
+    if (size < held || size > bytes - UMA_SEALED_EXTRA || !uma_k_load64(&record->tag) ||
         !uma_redzone_is_whole(block, held))
         return 0;
     if (bytes > UMA_MAX_SMALL)
@@ -305,21 +306,21 @@ UMA_K_SLOW void *uma_k_realloc(struct arena *arena, void *block, size_t size)
     uma_heap_t *heap = (uma_heap_t *)arena;
     if (!heap)
         return NULL;
-    const uint32_t checks = uma_k_enter(heap);
+    const uint32_t seal_flags = uma_k_enter(heap);
     const size_t bytes = block ? uma_k_block_bytes(heap, block) : 0;
-    const size_t held = bytes && checks ? uma_sealed_size((const char *)block, bytes) : bytes;
+    const size_t held = bytes && seal_flags ? uma_sealed_size((const char *)block, bytes) : bytes;
     if (block && (!bytes || held == UMA_DAMAGED)) {
-        const uma_fault_t not_a_block =
+        const uma_misuse_t not_a_block =
             uma_k_find_span(heap, (uintptr_t)block) ? UMA_INTERIOR_POINTER : UMA_FOREIGN_BLOCK;
-        uma_k_report_fault(heap, bytes ? UMA_OVERRUN : not_a_block, (uintptr_t)block);
+        uma_k_report_misuse(heap, bytes ? UMA_OVERRUN : not_a_block, (uintptr_t)block);
         return NULL;
     }
 
-    if (block && checks && uma_k_grow_sealed(heap, (char *)block, bytes, held, size))
+    if (block && seal_flags && uma_k_grow_sealed(heap, (char *)block, bytes, held, size))
         return block;
 
     /* Growth by half keeps the copying linear. A shrinking block may stay if there is no room. */
-    const int may_stay = block && !checks && size <= held;
+    const int may_stay = block && !seal_flags && size <= held;
     const size_t roomy = block && size > held ? held + held / 2 : 0;
     char *moved = NULL;
     if (!may_stay || (size < held / 2 && held > UMA_GRAIN)) {
@@ -330,7 +331,7 @@ UMA_K_SLOW void *uma_k_realloc(struct arena *arena, void *block, size_t size)
         }
     }
     if (moved) {
-        if (checks)
+        if (seal_flags)
             uma_seal(moved, uma_k_block_bytes(heap, moved), size);
         uma_k_copy(moved, block, held < size ? held : size);
         uma_k_free(arena, block);

@@ -174,14 +174,18 @@ typedef struct uma_span {
     const uint32_t *host_shapes;
 } uma_span_t;
 
-typedef enum uma_check { UMA_TRAILERS = 1, UMA_CHECK_REDZONES = 2, UMA_ZERO_FILL = 4 } uma_check_t;
+typedef enum uma_seal_flag {
+    UMA_TRAILERS = 1,
+    UMA_VERIFY_REDZONES = 2,
+    UMA_ZERO_FILL = 4
+} uma_seal_flag_t;
 
 /* What every call reads, once for each stripe: one cache line cannot feed a whole GPU. */
 typedef struct uma_stripe {
     uint64_t *directory; /* [class][row][stripe]: the address of a record, UMA_ROW_BUSY or 0 */
     uint32_t rows;
     uint32_t stripe_mask;
-    uint32_t checks;
+    uint32_t seal_flags;
     uint32_t touched; /* a kernel has called the allocator since the last settling */
     uint32_t watch;   /* odd while a failed search wants to hear of the next free */
     uint32_t unused;
@@ -214,13 +218,13 @@ typedef struct uma_pool {
     uint64_t padding[14];
 } uma_pool_t;
 
-typedef enum uma_fault {
+typedef enum uma_misuse {
     UMA_FOREIGN_BLOCK = 1,
     UMA_INTERIOR_POINTER,
     UMA_NOT_LIVE,
     UMA_OVERRUN,
     UMA_BAD_ALIGNMENT
-} uma_fault_t;
+} uma_misuse_t;
 
 typedef struct uma_marked_pages {
     uint32_t inverted_first; /* so that both ends grow by atomic maximum from zero */
@@ -232,7 +236,7 @@ typedef struct uma_news {
     uint64_t failures;
     uint64_t failed_bytes;
     uint64_t largest_failure;
-    uint64_t first_fault; /* a uma_fault_t above 56 bits of address */
+    uint64_t first_misuse; /* a uma_misuse_t above 56 bits of address */
     uint32_t rows_used[UMA_CLASSES];
     uma_marked_pages_t marked[UMA_MAX_SEGMENTS];
     uint64_t padding[8];

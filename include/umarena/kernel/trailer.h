@@ -11,7 +11,7 @@ enum {
     UMA_REDZONE_BYTES = 16,
     UMA_REDZONE_FILL = 0xA5,
     UMA_TRAILER_BYTES = 16,
-    UMA_CHECKED_EXTRA = UMA_REDZONE_BYTES + UMA_TRAILER_BYTES
+    UMA_SEALED_EXTRA = UMA_REDZONE_BYTES + UMA_TRAILER_BYTES
 };
 
 #define UMA_DAMAGED (~(size_t)0)
@@ -41,7 +41,7 @@ UMA_SHARED_FUNCTION size_t uma_sealed_size(const char *block, size_t block_bytes
 {
     const uma_trailer_t *trailer = (const uma_trailer_t *)(block + block_bytes - UMA_TRAILER_BYTES);
     const uint64_t size = trailer->size;
-    const int fits = block_bytes >= UMA_CHECKED_EXTRA && size <= block_bytes - UMA_CHECKED_EXTRA;
+    const int fits = block_bytes >= UMA_SEALED_EXTRA && size <= block_bytes - UMA_SEALED_EXTRA;
     return fits && trailer->seal == uma_seal_of(block, size) ? size : UMA_DAMAGED;
 }
 
