@@ -37,7 +37,7 @@ $(BUILD)/obj/tests/unit/%_sm50.o: tests/unit/%.c $(SETTINGS_FILE) | $(CMOCKA_REA
 $(BUILD)/obj/fake/%.o: %.c $(SETTINGS_FILE)
 	@mkdir -p $(@D)
 	$(call say,CC) $(CC) $(ALL_CFLAGS) $(LIBRARY_FLAGS) $(FAKE_CUDA_CPPFLAGS) -fno-lto \
-	    -U_FILE_OFFSET_BITS -U_TIME_BITS -MMD -MP -c $< -o $@
+	    -DUMARENA_ASSERTIONS -U_FILE_OFFSET_BITS -U_TIME_BITS -MMD -MP -c $< -o $@
 
 # Wrapping in a partial link redirects the library's calls and nobody else's.
 $(FAKE_LIBRARY): $(patsubst %.c,$(BUILD)/obj/fake/%.o,$(PORTABLE_SOURCES) $(CUDA_SOURCES))

@@ -6,6 +6,7 @@
 #include "core/mistakes.h"
 #include "debug/asked_size.h"
 #include "debug/redzones.h"
+#include "host/quarantine.h"
 #include "host/thread_cache.h"
 #include "pages/promised.h"
 
@@ -279,7 +280,7 @@ FAST_PATH size_t quick_size(const arena_t *handle, const void *block)
         return uma_class_bytes(size_class);
     const uma_segment_t *segment =
         uma_offset_in_page(block) ? NULL : uma_own_segment_of(cache->arena, block);
-    if (!segment || cache->arena->has_promises)
+    if (!segment || cache->arena->pages->has_promises)
         return 0;
     const uma_page_t *page = &segment->pages[uma_page_of(segment, block)];
     return page->role == UMA_RUN_HEAD ? (size_t)page->pages << UMA_PAGE_SHIFT : 0;

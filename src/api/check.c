@@ -46,8 +46,8 @@ static const char *check_host_page(uma_segment_t *segment, size_t index, size_t 
         return "a page in use has no size class";
     const size_t blocks = uma_class_blocks(page->size_class);
     size_t used = 0;
-    for (size_t word = 0; word < UMA_PAGE_WORDS / 2; word++) {
-        const uint64_t bits = segment->bits[index][word];
+    for (size_t word = 0; word < UMA_BITMAP_WORDS; word++) {
+        const uint64_t bits = segment->taken[index][word];
         used += (size_t)__builtin_popcountll(bits);
         if (bits && word * 64 + 63 - (size_t)__builtin_clzll(bits) >= blocks)
             return "a block lies past its page's end";
@@ -62,7 +62,7 @@ static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_
 {
     if (!uma_page_in_sets(segment, index, UMA_KERNEL_USED | UMA_FETCHED))
         return NULL;
-    const uma_record_t *record = &segment->records[index];
+    const uma_record_t *record = &segment->gpu->records[index];
     const uma_kind_t kind = uma_kind(record->tag);
     const size_t live = uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
     if (kind <= UMA_VACANT)
@@ -99,7 +99,7 @@ static const char *check_page(uma_segment_t *segment, size_t index, size_t *page
         return "a page belongs to both sides";
     if (kernels || room)
         return check_kernel_page(segment, index, pages);
-    if (uma_page_in_sets(segment, index, UMA_FETCHED) && segment->records[index].tag)
+    if (uma_page_in_sets(segment, index, UMA_FETCHED) && segment->gpu->records[index].tag)
         return "a kernel has taken a page of the host's";
     if (host)
         return check_host_page(segment, index, pages, totals);
@@ -139,8 +139,9 @@ static arena_status_t check(const uma_arena_t *arena)
                 return corrupt(arena, problem, uma_page_address(whole.segment, index));
         }
     }
-    if (count_listed(arena->holes, UMA_HOLE_LISTS, UMA_HOLE_END, totals.holes) != totals.holes ||
-        count_listed(arena->open_pages, UMA_CLASSES, UMA_SMALL_PAGE, totals.open_pages) !=
+    if (count_listed(arena->pages->holes, UMA_HOLE_LISTS, UMA_HOLE_END, totals.holes) !=
+            totals.holes ||
+        count_listed(arena->host->open_pages, UMA_CLASSES, UMA_SMALL_PAGE, totals.open_pages) !=
             totals.open_pages)
         return corrupt(arena, "the lists of free memory disagree with the pages", arena->handle);
     return ARENA_OK;

@@ -1,6 +1,7 @@
 /* arena_draw: the pages as an SVG map, segment by segment. */
 #include "api/stats.h"
 #include "host/walk.h"
+#include "pages/state.h"
 
 enum {
     COLUMNS = 64,
@@ -127,7 +128,7 @@ static void write_cell(cell_t cell, size_t x, size_t y, FILE *file)
 static void write_map(const uma_arena_t *arena, const uma_census_t *census, FILE *file)
 {
     size_t scale = 1, top = HEADING, number = 0;
-    while (arena->committed_pages / scale > MAX_CELLS)
+    while (arena->pages->committed / scale > MAX_CELLS)
         scale *= 2;
     write_heading(arena, &census->stats, scale, file);
     write_legend(census, file);

@@ -1,6 +1,6 @@
 /* Finds pointers from an arena's blocks to host memory that a kernel cannot follow. */
-#ifndef UMA_ESCAPES_H
-#define UMA_ESCAPES_H
+#ifndef UMA_API_ESCAPES_H
+#define UMA_API_ESCAPES_H
 
 #include "core/arena.h"
 

@@ -3,17 +3,16 @@
 #include "core/page_sets.h"
 #include "core/registry.h"
 #include "host/thread_cache.h"
-#include "libc/hooks.h"
 #include "platform/os.h"
 
 static void lock_arena(uma_arena_t *arena)
 {
-    pthread_mutex_lock(&arena->lock);
+    uma_mutex_lock_beside_equals(&arena->lock);
 }
 
 static void unlock_arena(uma_arena_t *arena)
 {
-    pthread_mutex_unlock(&arena->lock);
+    uma_mutex_unlock(&arena->lock);
 }
 
 static void lock_everything(void)

@@ -1,6 +1,6 @@
 /* A forked child keeps its host arenas and loses the others: CUDA does not survive a fork. */
-#ifndef UMA_FORK_H
-#define UMA_FORK_H
+#ifndef UMA_API_FORK_H
+#define UMA_API_FORK_H
 
 #include <umarena/arena.h>
 

@@ -1,6 +1,6 @@
 /* The frame of a public call on a whole arena: finds it, locks it and enters its GPU's scope. */
-#ifndef UMA_CALL_H
-#define UMA_CALL_H
+#ifndef UMA_API_FRAME_H
+#define UMA_API_FRAME_H
 
 #include "gpu/scope.h"
 

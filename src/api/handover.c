@@ -6,6 +6,7 @@
 #include "debug/redzones.h"
 #include "debug/sanitizers.h"
 #include "gpu/fetch.h"
+#include "gpu/spans.h"
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
 #include "gpu/views.h"
@@ -62,14 +63,14 @@ arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
     if (state->owner == ARENA_ON_DEVICE) {
         status = uma_order_after_transfers(state, stream);
         /* A failed call may have left the kernels' state half sent. */
-        if (!status && state->kernels.upload_pending)
+        if (!status && state->gpu->kernels.upload_pending)
             status = uma_restore_views(state, uma_settle(state, UMA_AS_FAR_AS_POSSIBLE));
     } else {
         status = send(state, stream);
         if (status)
             return uma_end(&call, uma_restore_views(state, status));
         state->owner = ARENA_ON_DEVICE;
-        state->trips++;
+        state->gpu->trips++;
         uma_describe_to_tools(state);
     }
     if (!status)
@@ -132,7 +133,7 @@ arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
         return uma_end(&call, uma_restore_views(state, status));
 
     state->owner = ARENA_ON_HOST;
-    state->streams.use_count = state->streams.staged = 0;
+    state->gpu->streams.use_count = state->gpu->streams.staged = 0;
     uma_verify_promises(state);
     uma_verify_redzones(state);
     uma_describe_to_tools(state);
@@ -164,8 +165,7 @@ arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
 
 static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
 {
-    uma_kernels_t *kernels = &arena->kernels;
-    const size_t before = kernels->wanted_room;
+    const size_t before = arena->pages->wanted_room;
     if (bytes > arena->max_bytes)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "room of %s is past the max_bytes of %s, %s: reserve less, or raise "
@@ -173,14 +173,14 @@ static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
                         UMA_BYTES(bytes), arena->title, UMA_BYTES(arena->max_bytes));
     if (!uma_has_gpu(arena) || uma_pages_for(bytes) <= before)
         return ARENA_OK;
-    const size_t held = arena->committed_pages;
-    kernels->wanted_room = uma_pages_for(bytes);
+    const size_t held = arena->pages->committed;
+    arena->pages->wanted_room = uma_pages_for(bytes);
     arena_status_t status = uma_settle(arena, UMA_IN_FULL);
     if (status) {
         const uma_failure_t failure = uma_remember_failure(status);
-        kernels->wanted_room = before;
+        arena->pages->wanted_room = before;
         if (status != ARENA_ERR_LOST && !uma_settle(arena, UMA_FROM_HOLES) &&
-            arena->committed_pages > held)
+            arena->pages->committed > held)
             uma_release_empty_segments(arena);
         status = uma_recall_failure(&failure);
     }

@@ -59,8 +59,8 @@ static arena_status_t advise_whole_arena(uma_arena_t *arena, arena_advice_t advi
 {
     const unsigned preferences = bit_of(ARENA_PREFER_DEVICE) | bit_of(ARENA_PREFER_HOST);
     if (bit_of(advice) & preferences)
-        arena->advice &= ~preferences;
-    arena->advice = advice == ARENA_NO_ADVICE ? 0 : arena->advice | bit_of(advice);
+        arena->gpu->advice &= ~preferences;
+    arena->gpu->advice = advice == ARENA_NO_ADVICE ? 0 : arena->gpu->advice | bit_of(advice);
     UMA_EACH_SEGMENT (whole, arena) {
         const arena_status_t status = advise_pages(arena, whole, advice);
         if (status)

@@ -13,7 +13,6 @@
 #include "gpu/streams.h"
 #include "gpu/views.h"
 #include "host/thread_cache.h"
-#include "libc/hooks.h"
 #include "pages/growth.h"
 #include "pages/promised.h"
 #include "platform/nvtx.h"
@@ -23,21 +22,30 @@
 
 enum { DEFAULT_KERNEL_BYTES = 32 << 20 };
 
+/* One allocation holds every layer's part. */
+typedef struct whole_arena {
+    uma_arena_t core;
+    uma_gpu_state_t gpu;
+    uma_pages_state_t pages;
+    uma_host_state_t host;
+    uma_shortfall_t shortfall;
+} whole_arena_t;
+
 static void choose_safeguards(uma_arena_t *arena, unsigned flags)
 {
-    const arena_backend_t backend = arena->backend->id;
+    const uma_backend_t *backend = arena->backend;
     const bool may_track = !(flags & ARENA_UNTRACKED);
     arena->debug = flags & ARENA_DEBUG;
-    arena->enforces_ownership = backend == ARENA_MIRROR || arena->debug;
+    arena->enforces_ownership = backend->has_two_copies || arena->debug;
     arena->guarded =
         arena->enforces_ownership && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
     arena->tracked = may_track && uma_sanitizer_is_running();
-    arena->described = may_track && backend == ARENA_PINNED && uma_nvtx.sanitizer_is_attached &&
-                       uma_nvtx.sanitizer_is_attached();
+    arena->described = may_track && backend->kernel_sanitizer_sees &&
+                       uma_nvtx.sanitizer_is_attached && uma_nvtx.sanitizer_is_attached();
     arena->inspected = arena->debug || arena->tracked || arena->described;
 
     /* There, writing a trailer while any kernel runs would crash the host. */
-    if (!arena->inspected || (backend == ARENA_MANAGED && !arena->choice.gpu.concurrent))
+    if (!arena->inspected || (backend->migrates && !arena->choice.gpu.concurrent))
         return;
     arena->seal_flags = UMA_TRAILERS | (arena->debug ? UMA_ZERO_FILL : 0);
     /* A tool that can see a kernel would report its reading a redzone. */
@@ -47,8 +55,7 @@ static void choose_safeguards(uma_arena_t *arena, unsigned flags)
 
 static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *settings)
 {
-    const arena_backend_t backend = arena->backend->id;
-    const bool on_gpu = backend == ARENA_MANAGED || backend == ARENA_MIRROR;
+    const bool on_gpu = arena->backend->migrates || arena->backend->has_two_copies;
     const size_t machine = on_gpu ? arena->choice.gpu.bytes : uma_os_memory_bytes();
     arena->max_bytes =
         uma_min(settings->max_bytes ? settings->max_bytes : machine, UMA_MAX_REQUEST);
@@ -64,7 +71,7 @@ static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *se
                         UMA_BYTES(settings->kernel_bytes), UMA_BYTES(arena->max_bytes));
     const size_t max_pages = arena->max_bytes >> UMA_PAGE_SHIFT;
     if (uma_has_gpu(arena))
-        arena->kernels.wanted_room =
+        arena->pages->wanted_room =
             settings->kernel_bytes ? uma_min(uma_pages_for(settings->kernel_bytes), max_pages)
                                    : uma_min(uma_pages_for(DEFAULT_KERNEL_BYTES), max_pages / 4);
     return ARENA_OK;
@@ -83,8 +90,8 @@ static void make_title(uma_arena_t *arena, const char *name)
 static arena_status_t register_kernel_state(uma_arena_t *arena)
 {
     for (size_t place = 0; place < UMA_HANDLE_PLACES; place++) {
-        void *handle = (char *)arena->kernels.allocation + place * UMA_HANDLE_STEP;
-        arena->kernels.device = handle;
+        void *handle = (char *)arena->gpu->kernels.allocation + place * UMA_HANDLE_STEP;
+        arena->gpu->kernels.device = handle;
         if (uma_register(arena, handle))
             return ARENA_OK;
     }
@@ -125,8 +132,8 @@ static void dismantle(uma_arena_t *arena)
         (arena->owner == ARENA_ON_DEVICE || (arena->bare_launches && arena->slot_count)) &&
         uma_cuda.wait_for_device())
         uma_cuda.wait_for_device();
-    if (on_gpu && arena->streams.own)
-        uma_cuda.wait_for_stream(arena->streams.own);
+    if (on_gpu && arena->gpu->streams.own)
+        uma_cuda.wait_for_stream(arena->gpu->streams.own);
     uma_end_all_promises(arena);
     uma_release_all_segments(arena, context);
     uma_unlock(arena);
@@ -137,7 +144,7 @@ static void dismantle(uma_arena_t *arena)
         uma_streams_destroy(arena);
     }
     uma_gpu_leave(arena, &scope, ARENA_OK);
-    pthread_mutex_destroy(&arena->lock);
+    pthread_mutex_destroy(&arena->lock.native);
     free(arena);
 }
 
@@ -152,15 +159,20 @@ arena_t *arena_create(const arena_options_t *options)
         status = uma_choose_backend(settings.backend, &choice);
     if (status)
         return uma_null_because(status);
-    uma_arena_t *arena = malloc(sizeof *arena);
-    if (!arena)
+    whole_arena_t *whole = calloc(1, sizeof *whole);
+    if (!whole)
         return uma_null_because(uma_system_status(ENOMEM, "creating an arena"));
 
+    uma_arena_t *arena = &whole->core;
     *arena = (uma_arena_t){.backend = choice.backend,
                            .choice = choice,
                            .bare_launches = settings.backend == ARENA_MANAGED,
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .owner = ARENA_ON_HOST};
+                           .lock = UMA_MUTEX(UMA_ARENA_RANK),
+                           .owner = ARENA_ON_HOST,
+                           .gpu = &whole->gpu,
+                           .pages = &whole->pages,
+                           .host = &whole->host,
+                           .shortfall = &whole->shortfall};
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);
     status = choose_sizes(arena, &settings);
@@ -197,7 +209,7 @@ static arena_status_t reset(uma_arena_t *arena)
     uma_give_all_host_blocks(arena);
     status = uma_discard_kernel_blocks(arena);
     arena->owner = ARENA_ON_HOST;
-    arena->streams.use_count = arena->streams.staged = 0;
+    arena->gpu->streams.use_count = arena->gpu->streams.staged = 0;
     /* The blocks are gone. The next hand-over sends whatever could not be sent now. */
     if (status != ARENA_ERR_LOST && !arena->bare_launches)
         status = ARENA_OK;

@@ -10,13 +10,14 @@
 static arena_status_t zero_device_copy(const uma_arena_t *arena, uma_extent_t pages)
 {
     const uma_page_t *head = &pages.segment->pages[pages.first];
-    if (arena->backend->id != ARENA_MIRROR || head->role != UMA_RUN_HEAD ||
-        head->trip != arena->trips || pages.first == pages.end)
+    if (!arena->backend->zero_device_copy || head->role != UMA_RUN_HEAD ||
+        head->trip != arena->gpu->trips || pages.first == pages.end)
         return ARENA_OK;
-    const int error = uma_cuda.zero(pages.segment->memory.device_copy + uma_extent_offset(pages),
-                                    uma_extent_bytes(pages), arena->streams.own);
-    return uma_finish_copies(arena, arena->streams.own,
-                             uma_cuda_status(error, "clearing a scratch block"));
+    const arena_stream_t stream = arena->gpu->streams.own;
+    return uma_finish_copies(arena, stream,
+                             arena->backend->zero_device_copy(&pages.segment->memory,
+                                                              uma_extent_offset(pages),
+                                                              uma_extent_bytes(pages), stream));
 }
 
 /* Settling ends the promise of a run that a kernel has made or resized. Doing that now, and taking
@@ -26,8 +27,8 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, uma_extent_t run)
     static const char doing[] = "asking whether a kernel has changed a block";
     if (!uma_has_gpu(arena) || uma_records_are_current(arena))
         return ARENA_OK;
-    const arena_stream_t stream = arena->streams.own;
-    uint32_t *note = &run.segment->device_records[run.first].changed, changed = 0;
+    const arena_stream_t stream = arena->gpu->streams.own;
+    uint32_t *note = &run.segment->gpu->device_records[run.first].changed, changed = 0;
     int error = uma_cuda.copy(&changed, note, sizeof changed, UMA_DOWNLOAD, stream);
     const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
     if (status || !changed)
@@ -50,19 +51,19 @@ static arena_status_t make_promise(uma_arena_t *arena, const char *block, const 
 
     size_t size = 0;
     status = uma_find_size(arena, block, found, &size);
-    /* Both sides read a checked block's redzone and trailer, so their pages must travel. */
+    /* Both sides read an inspected block's redzone and trailer, so their pages must travel. */
     const uma_extent_t pages =
         set == UMA_SCRATCH ? uma_pages_at(run.segment, run.first, size >> UMA_PAGE_SHIFT) : run;
     if (!status && is_run && promise == ARENA_DEVICE_SCRATCH)
         status = zero_device_copy(arena, pages);
     if (status)
         return status;
-    arena->has_promises = true;
+    arena->pages->has_promises = true;
     uma_drop_fingerprints(arena, block, 1);
     if (is_run)
         uma_end_promise(arena, run);
 
-    /* Kernels free and reuse their own small blocks unseen, so those cannot be watched. */
+    /* Kernels free and reuse their own small blocks unseen, so those can have no fingerprint. */
     if (promise == ARENA_KERNELS_ONLY_READ && arena->debug && arena->seal_flags &&
         (is_run || found->side == ARENA_ON_HOST))
         status = uma_add_fingerprint(arena, block, size);

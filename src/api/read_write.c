@@ -38,24 +38,18 @@ static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
 
 static arena_status_t enqueue(const uma_arena_t *arena, const copy_t *copy)
 {
-    const arena_status_t status = uma_order_after_transfers(arena, copy->stream);
-    if (status)
-        return status;
-    const bool separate = arena->backend->id == ARENA_MIRROR;
-    int error = 0;
-    for (size_t done = 0; !error && done < copy->size;) {
+    arena_status_t status = uma_order_after_transfers(arena, copy->stream);
+    for (size_t done = 0; !status && done < copy->size;) {
         const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
         const uma_memory_t *memory = &piece.segment->memory;
-        char *device = memory->device_copy + (piece.address - memory->base);
-        if (copy->destination)
-            error = uma_cuda.copy(copy->destination + done, device, piece.size,
-                                  separate ? UMA_DOWNLOAD : UMA_EITHER_WAY, copy->stream);
-        else
-            error = uma_cuda.copy(device, copy->source + done, piece.size,
-                                  separate ? UMA_UPLOAD : UMA_EITHER_WAY, copy->stream);
+        const size_t offset = (size_t)(piece.address - memory->base);
+        status = copy->destination ? arena->backend->read(memory, offset, copy->destination + done,
+                                                          piece.size, copy->stream)
+                                   : arena->backend->write(memory, offset, copy->source + done,
+                                                           piece.size, copy->stream);
         done += piece.size;
     }
-    return uma_cuda_status(error, "copying bytes");
+    return status;
 }
 
 /* Without one, as under a low memlock limit, a write waits for its stream. */
@@ -70,7 +64,7 @@ static bool has_staging(uma_streams_t *streams)
 /* Copies the source into pinned memory, where it can wait for the stream. */
 static arena_status_t write_without_waiting(uma_arena_t *arena, copy_t copy)
 {
-    uma_streams_t *streams = &arena->streams;
+    uma_streams_t *streams = &arena->gpu->streams;
     if (streams->staged + copy.size > STAGING_BYTES) {
         const arena_status_t status = uma_wait_for_transfers(arena);
         if (status)
@@ -117,11 +111,11 @@ static const uma_arena_t *holder_of_buffer(const copy_t *copy)
 static arena_status_t copy_through_cuda(uma_arena_t *arena, const copy_t *copy)
 {
     if (copy->source && copy->size <= STAGING_BYTES && arena->owner == ARENA_ON_DEVICE &&
-        has_staging(&arena->streams))
+        has_staging(&arena->gpu->streams))
         return write_without_waiting(arena, *copy);
     /* To CUDA, a buffer in a mirror is that mirror's device copy. */
     const uma_arena_t *holder = holder_of_buffer(copy);
-    if (holder && holder->backend->id == ARENA_MIRROR)
+    if (holder && holder->backend->has_two_copies)
         return copy_by_detour(arena, copy);
     return uma_finish_copies(arena, copy->stream, enqueue(arena, copy));
 }

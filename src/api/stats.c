@@ -3,10 +3,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "debug/redzones.h"
 #include "gpu/fetch.h"
+#include "host/quarantine.h"
 #include "host/thread_cache.h"
 #include "host/walk.h"
+#include "pages/state.h"
 
 /* Goes by the kernels' own records: they know nothing of the host's frees until those are settled.
  */
@@ -15,7 +16,7 @@ static size_t count_room(const uma_arena_t *arena)
     size_t room = uma_count_pages(arena, (uma_filter_t){.any = UMA_ROOM, .none = UMA_FETCHED});
     UMA_EACH_EXTENT (pages, arena, .any = UMA_KERNELS, .all = UMA_FETCHED) {
         for (size_t page = pages.first; page < pages.end; page++) {
-            const uma_record_t *record = &pages.segment->records[page];
+            const uma_record_t *record = &pages.segment->gpu->records[page];
             room += uma_kind(record->tag) <= UMA_SMALL &&
                     !uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
         }
@@ -30,10 +31,10 @@ arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
         return status;
     uma_drain_own_cache(arena);
     uma_drain_quarantine(arena);
-    *census = (uma_census_t){.stats = {.committed_bytes = arena->committed_pages << UMA_PAGE_SHIFT,
-                                       .bytes_to_device = arena->bytes_to_device,
-                                       .bytes_to_host = arena->bytes_to_host,
-                                       .kernel_bytes = arena->kernels.wanted_room << UMA_PAGE_SHIFT,
+    *census = (uma_census_t){.stats = {.committed_bytes = arena->pages->committed << UMA_PAGE_SHIFT,
+                                       .bytes_to_device = arena->gpu->bytes_to_device,
+                                       .bytes_to_host = arena->gpu->bytes_to_host,
+                                       .kernel_bytes = arena->pages->wanted_room << UMA_PAGE_SHIFT,
                                        .max_bytes = arena->max_bytes}};
     arena_stats_t *stats = &census->stats;
     UMA_EACH_PAGE_USE (use, arena) {

@@ -1,6 +1,6 @@
 /* Counts what an arena holds, for arena_stats, arena_report and arena_draw. */
-#ifndef UMA_CENSUS_H
-#define UMA_CENSUS_H
+#ifndef UMA_API_STATS_H
+#define UMA_API_STATS_H
 
 #include "api/frame.h"
 

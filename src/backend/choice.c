@@ -91,11 +91,24 @@ static arena_status_t pick_for_gpu(uma_choice_t *choice)
                 why_not_mirror);
 }
 
+/* ARENA_ERR_UNSUPPORTED if there is no GPU to use. */
+static arena_status_t find_gpu(uma_gpu_t *gpu)
+{
+    const char *cure = NULL;
+    const int error = uma_cuda.probe(gpu, &cure);
+    if (error == UMA_BUILT_WITHOUT_CUDA)
+        return uma_fail(ARENA_ERR_UNSUPPORTED, "%s; %s", uma_managed_veto(), cure);
+    if (cure)
+        return uma_fail(ARENA_ERR_UNSUPPORTED, "no usable GPU: CUDA error %d (%s); %s", error,
+                        uma_cuda.error_text(error), cure);
+    return uma_cuda_status(error, "looking for a GPU");
+}
+
 arena_status_t uma_choose_backend(arena_backend_t wanted, uma_choice_t *choice)
 {
     if (wanted == ARENA_HOST)
         return pick(choice, &uma_host_backend, "asked for by name");
-    const arena_status_t status = uma_cuda.probe(&choice->gpu);
+    const arena_status_t status = find_gpu(&choice->gpu);
     if (status == ARENA_ERR_UNSUPPORTED && wanted == ARENA_AUTO)
         return pick(choice, &uma_host_backend, "%s", uma_error_cause());
     if (status == ARENA_ERR_UNSUPPORTED)

@@ -1,15 +1,11 @@
 /* cudaMallocManaged. The driver moves pages on demand; moving them in bulk is only a hint. */
-#include "backend/backend.h"
+#include "backend/one_copy.h"
 #include "base/error.h"
 #include "platform/managed_memory.h"
 
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    const int error =
-        uma_managed.allocate(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
-    if (!error)
-        uma_align_allocation(memory);
-    return uma_cuda_status(error, "allocating a managed segment");
+    return uma_acquire_one_copy(memory, uma_managed.allocate, "allocating a managed segment");
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)
@@ -49,5 +45,11 @@ static arena_status_t advise(uma_memory_t *memory, size_t offset, size_t bytes,
         uma_managed.advise(memory->base + offset, bytes, advice, memory->gpu->device));
 }
 
-const uma_backend_t uma_managed_backend = {
-    .id = ARENA_MANAGED, .acquire = acquire, .release = release, .move = move, .advise = advise};
+const uma_backend_t uma_managed_backend = {.id = ARENA_MANAGED,
+                                           .migrates = true,
+                                           .acquire = acquire,
+                                           .release = release,
+                                           .read = uma_read_one_copy,
+                                           .write = uma_write_one_copy,
+                                           .move = move,
+                                           .advise = advise};

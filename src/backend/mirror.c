@@ -156,6 +156,29 @@ static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, ar
     return ARENA_OK;
 }
 
+static arena_status_t read_device_copy(const uma_memory_t *memory, size_t offset, void *to,
+                                       size_t bytes, arena_stream_t stream)
+{
+    return uma_cuda_status(
+        uma_cuda.copy(to, memory->device_copy + offset, bytes, UMA_DOWNLOAD, stream),
+        "copying bytes");
+}
+
+static arena_status_t write_device_copy(const uma_memory_t *memory, size_t offset, const void *from,
+                                        size_t bytes, arena_stream_t stream)
+{
+    return uma_cuda_status(
+        uma_cuda.copy(memory->device_copy + offset, from, bytes, UMA_UPLOAD, stream),
+        "copying bytes");
+}
+
+static arena_status_t zero_device_copy(const uma_memory_t *memory, size_t offset, size_t bytes,
+                                       arena_stream_t stream)
+{
+    return uma_cuda_status(uma_cuda.zero(memory->device_copy + offset, bytes, stream),
+                           "clearing a scratch block");
+}
+
 static arena_status_t set_device_view(uma_memory_t *memory, bool open)
 {
     return uma_cuda_status(
@@ -166,8 +189,12 @@ static arena_status_t set_device_view(uma_memory_t *memory, bool open)
 const uma_backend_t uma_mirror_backend = {.id = ARENA_MIRROR,
                                           .starts_zeroed = true,
                                           .host_view_closes = true,
+                                          .has_two_copies = true,
                                           .acquire = acquire,
                                           .release = release,
+                                          .read = read_device_copy,
+                                          .write = write_device_copy,
+                                          .zero_device_copy = zero_device_copy,
                                           .discard = discard,
                                           .move = move,
                                           .set_device_view = set_device_view};

@@ -1,14 +1,9 @@
 /* Host memory that kernels reach over the bus. Nothing ever moves. */
-#include "backend/backend.h"
-#include "base/error.h"
+#include "backend/one_copy.h"
 
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    const int error =
-        uma_cuda.allocate_pinned(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
-    if (!error)
-        uma_align_allocation(memory);
-    return uma_cuda_status(error, "allocating a pinned segment");
+    return uma_acquire_one_copy(memory, uma_cuda.allocate_pinned, "allocating a pinned segment");
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)
@@ -17,5 +12,9 @@ static void release(uma_memory_t *memory, uma_context_t context)
         uma_cuda.release_pinned(memory->allocation);
 }
 
-const uma_backend_t uma_pinned_backend = {
-    .id = ARENA_PINNED, .acquire = acquire, .release = release};
+const uma_backend_t uma_pinned_backend = {.id = ARENA_PINNED,
+                                          .kernel_sanitizer_sees = true,
+                                          .acquire = acquire,
+                                          .release = release,
+                                          .read = uma_read_one_copy,
+                                          .write = uma_write_one_copy};

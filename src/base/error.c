@@ -1,17 +1,17 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/mutex.h"
 #include "platform/cuda.h"
 
 #define PREFIX "umarena: "
 
 static _Thread_local char last_error[UMA_MESSAGE_BYTES];
 
-static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static uma_mutex_t handler_lock = UMA_MUTEX(UMA_HANDLER_RANK);
 static arena_error_handler_t handler;
 static void *handler_context;
 
@@ -110,16 +110,17 @@ void *uma_null_because(arena_status_t status)
 
 void uma_error_lock(void)
 {
-    pthread_mutex_lock(&handler_lock);
+    uma_mutex_lock(&handler_lock);
 }
 
 void uma_error_unlock(void)
 {
-    pthread_mutex_unlock(&handler_lock);
+    uma_mutex_unlock(&handler_lock);
 }
 
 void uma_raise(arena_status_t status, const char *text)
 {
+    UMA_ASSERT_NO_LOCK();
     uma_error_lock();
     const arena_error_handler_t call = handler;
     void *const context = handler_context;
@@ -168,35 +169,4 @@ const char *arena_status_name(arena_status_t status)
         SPELLED(ARENA_ERR_CORRUPT),
     };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "not a status";
-}
-
-uma_figure_t uma_bytes_figure(size_t bytes)
-{
-    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    unsigned unit = 0;
-    while (bytes >> (10 * unit) >= 1024)
-        unit++;
-    const size_t one = (size_t)1 << (10 * unit);
-    const size_t tenths = bytes / one * 10 + (bytes % one * 10 + one - 1) / one;
-    uma_figure_t figure;
-    if (tenths % 10 && tenths < 1000)
-        snprintf(figure.text, sizeof figure.text, "%zu.%zu %s", tenths / 10, tenths % 10,
-                 units[unit]);
-    else
-        snprintf(figure.text, sizeof figure.text, "%zu %s", (tenths + 9) / 10,
-                 bytes == 1 ? "byte" : units[unit]);
-    return figure;
-}
-
-uma_figure_t uma_count_figure(size_t count)
-{
-    char digits[24];
-    const int length = snprintf(digits, sizeof digits, "%zu", count);
-    uma_figure_t figure = {{0}};
-    for (int from = 0, to = 0; from < length; from++) {
-        if (from && (length - from) % 3 == 0)
-            figure.text[to++] = ',';
-        figure.text[to++] = digits[from];
-    }
-    return figure;
 }

@@ -1,9 +1,11 @@
 /* The thread's last failure, and the handler for a program's mistakes. */
-#ifndef UMA_ERROR_H
-#define UMA_ERROR_H
+#ifndef UMA_BASE_ERROR_H
+#define UMA_BASE_ERROR_H
 
 #include <stdarg.h>
 #include <umarena/arena.h>
+
+#include "base/text.h"
 
 enum { UMA_MESSAGE_BYTES = 512 };
 
@@ -39,16 +41,5 @@ void uma_raise(arena_status_t status, const char *text);
 
 void uma_error_lock(void);
 void uma_error_unlock(void);
-
-/* Figures for people: "1.5 MiB", rounded up, and "3,096". */
-typedef struct uma_figure {
-    char text[32];
-} uma_figure_t;
-
-uma_figure_t uma_bytes_figure(size_t bytes);
-uma_figure_t uma_count_figure(size_t count);
-
-#define UMA_BYTES(bytes) (uma_bytes_figure(bytes).text)
-#define UMA_COUNT(count) (uma_count_figure(count).text)
 
 #endif

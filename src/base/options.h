@@ -1,6 +1,6 @@
 /* Checks a program's options, and fills those left at zero from the environment. */
-#ifndef UMA_SETTINGS_H
-#define UMA_SETTINGS_H
+#ifndef UMA_BASE_OPTIONS_H
+#define UMA_BASE_OPTIONS_H
 
 #include <stdbool.h>
 #include <umarena/arena.h>
@@ -11,8 +11,5 @@ arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *
 bool uma_parse_bytes(const char *text, size_t *bytes);
 bool uma_parse_backend(const char *text, arena_backend_t *backend);
 bool uma_parse_switch(const char *text, bool *on);
-
-/* Copies users' text for a message: controls and bad UTF-8 become '?'; a cut spares characters. */
-void uma_copy_printable(char *copy, size_t capacity, const char *text);
 
 #endif

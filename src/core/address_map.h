@@ -1,6 +1,6 @@
 /* From any address to its segment, for the whole process. Reading takes no lock. */
-#ifndef UMA_ADDRESS_MAP_H
-#define UMA_ADDRESS_MAP_H
+#ifndef UMA_CORE_ADDRESS_MAP_H
+#define UMA_CORE_ADDRESS_MAP_H
 
 #include "core/arena.h"
 

@@ -10,12 +10,13 @@ enum { LONGEST_SPIN = 512 };
 /* Refilling a cache holds the lock for far less time than sleeping and waking take. */
 void uma_lock(uma_arena_t *arena)
 {
+    UMA_ASSERT(!uma_holds_rank_from(UMA_ARENA_RANK));
     for (unsigned turns = 8; turns <= LONGEST_SPIN; turns *= 2) {
-        if (pthread_mutex_trylock(&arena->lock) == 0)
+        if (uma_mutex_try(&arena->lock))
             return;
         uma_spin(turns);
     }
-    pthread_mutex_lock(&arena->lock);
+    uma_mutex_lock(&arena->lock);
 }
 
 static __attribute__((noinline)) void unlock_and_raise(uma_arena_t *arena)
@@ -24,7 +25,7 @@ static __attribute__((noinline)) void unlock_and_raise(uma_arena_t *arena)
     char text[sizeof arena->mistake_text];
     memcpy(text, arena->mistake_text, sizeof text);
     arena->mistake = ARENA_OK;
-    pthread_mutex_unlock(&arena->lock);
+    uma_mutex_unlock(&arena->lock);
     uma_raise(status, text);
 }
 
@@ -33,7 +34,7 @@ void uma_unlock(uma_arena_t *arena)
     if (arena->mistake)
         unlock_and_raise(arena);
     else
-        pthread_mutex_unlock(&arena->lock);
+        uma_mutex_unlock(&arena->lock);
 }
 
 arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char *format, ...)

@@ -1,6 +1,6 @@
 /* A program's mistakes are found under the arena's lock, and raised once it is released. */
-#ifndef UMA_MISTAKES_H
-#define UMA_MISTAKES_H
+#ifndef UMA_CORE_MISTAKES_H
+#define UMA_CORE_MISTAKES_H
 
 #include "core/arena.h"
 

@@ -1,8 +1,29 @@
 /* Stretches of pages within a segment, and the sets that pages belong to. */
-#ifndef UMA_EXTENTS_H
-#define UMA_EXTENTS_H
+#ifndef UMA_CORE_PAGE_SETS_H
+#define UMA_CORE_PAGE_SETS_H
 
 #include "core/arena.h"
+
+/* A page is in exactly one of the first three sets, or else it lies in a hole. */
+typedef enum uma_set {
+    UMA_HOST_USED = 1 << 0,
+    UMA_KERNEL_USED = 1 << 1,
+    UMA_ROOM = 1 << 2,
+    UMA_ONCE_USED = 1 << 3, /* has held a block since it was fresh or trimmed */
+    UMA_CLOSED = 1 << 4,    /* to the host */
+    UMA_READ_ONLY = 1 << 5,
+    UMA_SCRATCH = 1 << 6,
+    UMA_STAYS = 1 << 7,   /* a promise lets the current trip to the GPU leave it there */
+    UMA_ARRIVED = 1 << 8, /* arena_to_host has already copied it */
+    UMA_PREFERS_HOST = 1 << 9,
+    UMA_FETCHED = 1 << 10, /* its record has been fetched, and settling will send it back */
+    UMA_MARKED = 1 << 11,  /* the host has freed a kernel's block here */
+    UMA_USED = UMA_HOST_USED | UMA_KERNEL_USED,
+    UMA_KERNELS = UMA_KERNEL_USED | UMA_ROOM,
+    UMA_TAKEN = UMA_USED | UMA_ROOM
+} uma_set_t;
+
+_Static_assert(UMA_MARKED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
 
 typedef struct uma_extent {
     uma_segment_t *segment;

@@ -2,17 +2,20 @@
 
 enum { BUCKET_BITS = 10, BUCKETS = 1 << BUCKET_BITS };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uma_mutex_t lock = UMA_MUTEX(UMA_REGISTRY_RANK);
 static uma_arena_t *buckets[BUCKETS];
+
+arena_t *_Atomic uma_default_arena;
+_Thread_local arena_t *uma_used_arena;
 
 void uma_registry_lock(void)
 {
-    pthread_mutex_lock(&lock);
+    uma_mutex_lock(&lock);
 }
 
 void uma_registry_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
+    uma_mutex_unlock(&lock);
 }
 
 static uint32_t bucket_of(const arena_t *handle)
@@ -83,4 +86,24 @@ void uma_each_arena(void (*visit)(uma_arena_t *arena))
     for (size_t bucket = 0; bucket < BUCKETS; bucket++)
         for (uma_arena_t *arena = buckets[bucket]; arena; arena = arena->next_in_bucket)
             visit(arena);
+}
+
+bool uma_stop_using(const arena_t *arena)
+{
+    if (arena == uma_default_arena) {
+        uma_fail(ARENA_ERR_INVALID,
+                 "the default arena is never destroyed: use arena_reset() to free its blocks");
+        return false;
+    }
+    if (uma_used_arena == arena)
+        uma_used_arena = NULL;
+    return true;
+}
+
+void uma_forget_default(const arena_t *arena)
+{
+    if (uma_default_arena == arena)
+        uma_default_arena = NULL;
+    if (uma_used_arena == arena)
+        uma_used_arena = NULL;
 }

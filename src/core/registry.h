@@ -1,6 +1,6 @@
 /* The living arenas, by handle. The host never reads through a handle. */
-#ifndef UMA_REGISTRY_H
-#define UMA_REGISTRY_H
+#ifndef UMA_CORE_REGISTRY_H
+#define UMA_CORE_REGISTRY_H
 
 #include "core/arena.h"
 
@@ -11,6 +11,18 @@ void uma_unregister(const uma_arena_t *arena);
 
 /* NULL, with a message, if the handle is not a living arena's. */
 uma_arena_t *uma_find_arena(const arena_t *handle, const char *function);
+
+/* The process's arena, and the one that this thread has named with arena_use. Either may be NULL.
+ */
+extern __attribute__((visibility("hidden"))) arena_t *_Atomic uma_default_arena;
+extern __attribute__((visibility("hidden"))) _Thread_local arena_t *uma_used_arena;
+
+/* Before an arena is destroyed: this thread's hooks go back to the default. False for the default
+ * arena itself, which must stay. */
+bool uma_stop_using(const arena_t *arena);
+
+/* In a forked child: if this was the default arena, the next use makes another. */
+void uma_forget_default(const arena_t *arena);
 
 /* Around fork(). uma_each_arena needs this lock held. */
 void uma_registry_lock(void);

@@ -12,17 +12,15 @@
 static arena_status_t fetch_trailer(uma_arena_t *arena, const uma_memory_t *memory,
                                     const char *address, uma_trailer_t *trailer)
 {
-    const arena_stream_t stream = arena->streams.own;
+    const arena_stream_t stream = arena->gpu->streams.own;
     uma_gpu_scope_t scope;
     arena_status_t status = uma_gpu_enter(arena, &scope);
     if (!status)
         status = uma_wait_for_transfers(arena);
-    if (!status) {
-        const int error = uma_cuda.copy(trailer, memory->device_copy + (address - memory->base),
-                                        sizeof *trailer, UMA_DOWNLOAD, stream);
-        status =
-            uma_finish_copies(arena, stream, uma_cuda_status(error, "fetching a block's size"));
-    }
+    if (!status)
+        status = uma_finish_copies(arena, stream,
+                                   arena->backend->read(memory, (size_t)(address - memory->base),
+                                                        trailer, sizeof *trailer, stream));
     return uma_gpu_leave(arena, &scope, status);
 }
 

@@ -1,7 +1,7 @@
-/* How many of a block's bytes are the program's. A checked arena keeps that in the block's trailer,
- * which the host cannot simply read while the GPU owns it. */
-#ifndef UMA_SIZES_H
-#define UMA_SIZES_H
+/* How many of a block's bytes are the program's. An inspected arena keeps that in the block's
+ * trailer, which the host cannot simply read while the GPU owns it. */
+#ifndef UMA_DEBUG_ASKED_SIZE_H
+#define UMA_DEBUG_ASKED_SIZE_H
 
 #include "host/lookup.h"
 

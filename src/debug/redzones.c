@@ -6,13 +6,12 @@
 
 #include "core/address_map.h"
 #include "core/mistakes.h"
-#include "debug/sanitizers.h"
+#include "debug/shadow.h"
 #include "gpu/fetch.h"
+#include "host/quarantine.h"
 #include "host/walk.h"
 #include "pages/promised.h"
 #include "platform/sanitizers.h"
-
-enum { QUARANTINE_BYTES = 1 << 20 };
 
 static atomic_bool is_exiting;
 
@@ -38,44 +37,12 @@ static bool can_read_blocks(const uma_arena_t *arena)
     return !arena->lost && (cuda_owns_memory ? !is_exiting : arena->owner == ARENA_ON_HOST);
 }
 
-/* A bare launch may reuse the kernels' pages at any time, so no mark may be left on them. */
-static void conceal(const uma_arena_t *arena, const char *bytes, size_t count)
-{
-    if (!arena->tracked || arena->owner != ARENA_ON_HOST)
-        return;
-    uma_segment_t *segment = uma_segment_of(bytes);
-    if (!arena->bare_launches ||
-        !uma_page_in_sets(segment, uma_page_of(segment, bytes), UMA_KERNELS))
-        uma_conceal(bytes, count);
-}
-
-/* Kernels that need no hand-over read trailers at any time, and may be emulated under a tool. */
-static void conceal_tail(const uma_arena_t *arena, const char *block, size_t block_bytes,
-                         size_t size)
-{
-    const size_t end = block_bytes - (arena->bare_launches ? UMA_TRAILER_BYTES : 0);
-    if (arena->seal_flags)
-        conceal(arena, block + size, end - size);
-}
-
-static void reveal(const uma_arena_t *arena, const char *bytes, size_t count)
-{
-    if (arena->tracked)
-        uma_reveal(bytes, count);
-}
-
-void uma_shade_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size)
-{
-    reveal(arena, block, block_bytes);
-    conceal_tail(arena, block, block_bytes, size);
-}
-
 static size_t sealed_size(const uma_arena_t *arena, const char *block, size_t block_bytes)
 {
     const char *trailer = block + block_bytes - UMA_TRAILER_BYTES;
-    reveal(arena, trailer, UMA_TRAILER_BYTES);
+    uma_show_bytes(arena, trailer, UMA_TRAILER_BYTES);
     const size_t size = uma_sealed_size(block, block_bytes);
-    conceal_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
+    uma_hide_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
     return size;
 }
 
@@ -90,9 +57,9 @@ size_t uma_requested_size(const uma_arena_t *arena, const char *block, size_t bl
 
 static void seal(const uma_arena_t *arena, char *block, size_t block_bytes, size_t size)
 {
-    reveal(arena, block + size, block_bytes - size);
+    uma_show_bytes(arena, block + size, block_bytes - size);
     uma_seal(block, block_bytes, size);
-    conceal_tail(arena, block, block_bytes, size);
+    uma_hide_tail(arena, block, block_bytes, size);
     uma_stop_describing(arena, block);
 }
 
@@ -101,10 +68,10 @@ static void verify_redzone(uma_arena_t *arena, char *block, size_t block_bytes)
 {
     size_t size = sealed_size(arena, block, block_bytes);
     if (size != UMA_DAMAGED) {
-        reveal(arena, block + size, UMA_REDZONE_BYTES);
+        uma_show_bytes(arena, block + size, UMA_REDZONE_BYTES);
         const bool is_whole = uma_redzone_is_whole(block, size);
-        conceal_tail(arena, block, size + UMA_SEALED_EXTRA, size);
-        conceal_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
+        uma_hide_tail(arena, block, size + UMA_SEALED_EXTRA, size);
+        uma_hide_tail(arena, block, block_bytes, block_bytes - UMA_TRAILER_BYTES);
         if (is_whole)
             return;
     } else {
@@ -135,7 +102,7 @@ void uma_verify_redzones(uma_arena_t *arena)
 /* Zeroes, in a debug arena, keep stale pointers from the escape scan. */
 static void open_bytes(const uma_arena_t *arena, char *bytes, size_t count, bool is_zero)
 {
-    reveal(arena, bytes, count);
+    uma_show_bytes(arena, bytes, count);
     if (arena->seal_flags & UMA_ZERO_FILL && !is_zero)
         memset(bytes, 0, count);
     if (arena->tracked)
@@ -175,33 +142,6 @@ bool uma_resize_inspected(uma_arena_t *arena, char *block, const uma_found_t *fo
     return true;
 }
 
-static void release_oldest(uma_arena_t *arena)
-{
-    uma_quarantine_t *quarantine = &arena->quarantine;
-    void *block = quarantine->blocks[quarantine->first];
-    quarantine->first = (quarantine->first + 1) % UMA_QUARANTINE_BLOCKS;
-    quarantine->count--;
-    quarantine->bytes -= uma_look_up(arena, block).bytes;
-    if (!arena->lost)
-        uma_give_block(arena, block, ARENA_ON_HOST);
-}
-
-void uma_drain_quarantine(uma_arena_t *arena)
-{
-    while (arena->quarantine.count)
-        release_oldest(arena);
-}
-
-static void quarantine_block(uma_arena_t *arena, void *block, size_t bytes)
-{
-    uma_quarantine_t *quarantine = &arena->quarantine;
-    while (quarantine->count == UMA_QUARANTINE_BLOCKS ||
-           (quarantine->count && quarantine->bytes + bytes > QUARANTINE_BYTES))
-        release_oldest(arena);
-    quarantine->blocks[(quarantine->first + quarantine->count++) % UMA_QUARANTINE_BLOCKS] = block;
-    quarantine->bytes += bytes;
-}
-
 void uma_give_inspected(uma_arena_t *arena, void *block)
 {
     const uma_found_t found = uma_look_up(arena, block);
@@ -214,10 +154,10 @@ void uma_give_inspected(uma_arena_t *arena, void *block)
         return;
     }
     uma_verify_freed_block(arena, block, found.bytes);
-    conceal(arena, block, found.bytes);
+    uma_hide_bytes(arena, block, found.bytes);
     uma_drop_fingerprints(arena, block, 1);
-    if (found.side == ARENA_ON_DEVICE || found.bytes > QUARANTINE_BYTES)
+    if (found.side == ARENA_ON_DEVICE)
         uma_give_block(arena, block, ARENA_ON_HOST);
     else
-        quarantine_block(arena, block, found.bytes);
+        uma_quarantine_block(arena, block, found.bytes);
 }

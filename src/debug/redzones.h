@@ -1,20 +1,18 @@
-/* Blocks of a checked arena: one with ARENA_DEBUG, or one that a sanitizer watches. They bypass the
- * threads' caches, carry a redzone and a trailer, and rest in quarantine after a free. */
-#ifndef UMA_CHECKED_H
-#define UMA_CHECKED_H
+/* Blocks of an inspected arena: one with ARENA_DEBUG, or one that a sanitizer tracks. They bypass
+ * the threads' caches, carry a redzone and a trailer, and rest in quarantine after a free. */
+#ifndef UMA_DEBUG_REDZONES_H
+#define UMA_DEBUG_REDZONES_H
 
 #include "host/heap.h"
 #include "host/lookup.h"
 
-/* Takes room for `capacity`, of which the program may use `size`, reported in block->bytes. */
+/* Takes space for `capacity`, of which the program may use `size`, reported in block->bytes. */
 arena_status_t uma_take_inspected(uma_arena_t *arena, size_t size, size_t capacity,
                                   size_t alignment, uma_block_t *block);
 void uma_give_inspected(uma_arena_t *arena, void *block);
 
 /* Resizes where it lies, if the new size suits the block. */
 bool uma_resize_inspected(uma_arena_t *arena, char *block, const uma_found_t *found, size_t size);
-
-void uma_drain_quarantine(uma_arena_t *arena);
 
 /* The size that was asked for, as far as it is known. Works for any arena. */
 size_t uma_requested_size(const uma_arena_t *arena, const char *block, size_t block_bytes);
@@ -24,9 +22,6 @@ void uma_verify_redzones(uma_arena_t *arena);
 
 /* The same for one block, if the host can read it now. */
 void uma_verify_freed_block(uma_arena_t *arena, char *block, size_t block_bytes);
-
-/* Lets a sanitizer allow the first `size` bytes and no more. */
-void uma_shade_block(const uma_arena_t *arena, const char *block, size_t block_bytes, size_t size);
 
 /* Call after CUDA has started. Frees that come after its shutdown then leave blocks unread. */
 void uma_listen_for_exit(void);

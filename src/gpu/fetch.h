@@ -1,9 +1,9 @@
 /* The kernels' state on the device: making it, and fetching what kernels have changed. Fetching
  * changes nothing there, so it can be repeated. */
-#ifndef UMA_KERNEL_STATE_H
-#define UMA_KERNEL_STATE_H
+#ifndef UMA_GPU_FETCH_H
+#define UMA_GPU_FETCH_H
 
-#include "core/arena.h"
+#include "gpu/state.h"
 
 /* The handle may lie at any of this many places, in case a lost arena still has the first. */
 enum { UMA_HANDLE_PLACES = 64, UMA_HANDLE_STEP = 256 };

@@ -1,6 +1,6 @@
 #include "gpu/scope.h"
 
-#include "host/thread_cache.h"
+#include "core/cache_keys.h"
 
 arena_status_t uma_require_not_lost(const uma_arena_t *arena)
 {
@@ -10,7 +10,7 @@ arena_status_t uma_require_not_lost(const uma_arena_t *arena)
 
 static int enter(const uma_arena_t *arena, uma_gpu_scope_t *scope, bool *was_reset)
 {
-    const uma_kernels_t *kernels = &arena->kernels;
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
     unsigned long long identity = kernels->identity;
     scope->entered = true;
     int error = uma_cuda.enter(&scope->cuda, arena->choice.gpu.device);

@@ -3,7 +3,7 @@
 #ifndef UMA_GPU_SCOPE_H
 #define UMA_GPU_SCOPE_H
 
-#include "core/arena.h"
+#include "gpu/state.h"
 
 typedef struct uma_gpu_scope {
     uma_cuda_scope_t cuda;

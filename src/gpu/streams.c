@@ -25,22 +25,22 @@ arena_status_t uma_streams_create(uma_arena_t *arena)
     uma_event_t event = NULL;
     int error = uma_cuda.create_stream(&stream);
     if (!error) {
-        arena->streams.own = stream;
+        arena->gpu->streams.own = stream;
         error = uma_cuda.create_event(&event);
     }
     if (!error)
-        arena->streams.last_transfer = event;
+        arena->gpu->streams.last_transfer = event;
     return uma_cuda_status(error, "creating the arena's stream");
 }
 
 void uma_streams_destroy(uma_arena_t *arena)
 {
-    if (arena->streams.staging)
-        uma_cuda.release_pinned(arena->streams.staging);
-    if (arena->streams.last_transfer)
-        uma_cuda.destroy_event(arena->streams.last_transfer);
-    if (arena->streams.own)
-        uma_cuda.destroy_stream(arena->streams.own);
+    if (arena->gpu->streams.staging)
+        uma_cuda.release_pinned(arena->gpu->streams.staging);
+    if (arena->gpu->streams.last_transfer)
+        uma_cuda.destroy_event(arena->gpu->streams.last_transfer);
+    if (arena->gpu->streams.own)
+        uma_cuda.destroy_stream(arena->gpu->streams.own);
 }
 
 arena_status_t uma_refuse_capture(const uma_arena_t *arena, arena_stream_t stream)
@@ -72,7 +72,7 @@ static bool is_ours(const uma_stream_use_t *use)
 
 void uma_note_stream(uma_arena_t *arena, arena_stream_t stream)
 {
-    uma_streams_t *streams = &arena->streams;
+    uma_streams_t *streams = &arena->gpu->streams;
     if (streams->use_count > UMA_MAX_STREAMS)
         return;
     for (size_t i = 0; i < streams->use_count; i++)
@@ -85,20 +85,20 @@ void uma_note_stream(uma_arena_t *arena, arena_stream_t stream)
 
 arena_status_t uma_record_transfer(const uma_arena_t *arena, arena_stream_t stream)
 {
-    const uma_event_t event = arena->streams.last_transfer;
+    const uma_event_t event = arena->gpu->streams.last_transfer;
     return stream_status(arena, event ? uma_cuda.record(event, stream) : 0, "recording a transfer");
 }
 
 arena_status_t uma_order_after_transfers(const uma_arena_t *arena, arena_stream_t stream)
 {
-    const uma_event_t event = arena->streams.last_transfer;
+    const uma_event_t event = arena->gpu->streams.last_transfer;
     return stream_status(arena, event ? uma_cuda.order_after(stream, event) : 0,
                          "ordering a stream");
 }
 
 arena_status_t uma_wait_for_transfers(const uma_arena_t *arena)
 {
-    const uma_event_t event = arena->streams.last_transfer;
+    const uma_event_t event = arena->gpu->streams.last_transfer;
     return stream_status(arena, event ? uma_cuda.wait_for_event(event) : 0, waiting);
 }
 
@@ -119,7 +119,7 @@ arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream
 
 arena_status_t uma_wait_for_other_streams(const uma_arena_t *arena, const arena_stream_t *except)
 {
-    const uma_streams_t *streams = &arena->streams;
+    const uma_streams_t *streams = &arena->gpu->streams;
     /* Another thread's default stream has no name that this one could wait on. */
     bool whole_gpu = streams->use_count > UMA_MAX_STREAMS;
     arena_status_t status = ARENA_OK;

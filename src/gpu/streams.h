@@ -1,8 +1,8 @@
 /* The streams that use an arena while the GPU owns it, and waiting for them. */
-#ifndef UMA_STREAMS_H
-#define UMA_STREAMS_H
+#ifndef UMA_GPU_STREAMS_H
+#define UMA_GPU_STREAMS_H
 
-#include "core/arena.h"
+#include "gpu/state.h"
 
 arena_status_t uma_streams_create(uma_arena_t *arena);
 void uma_streams_destroy(uma_arena_t *arena);

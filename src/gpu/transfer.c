@@ -7,7 +7,7 @@ arena_status_t uma_move_pages(uma_arena_t *arena, uma_extent_t pages, arena_side
         return ARENA_OK;
     return arena->backend->move(
         &pages.segment->memory, uma_extent_offset(pages), uma_extent_bytes(pages), to, stream,
-        to == ARENA_ON_DEVICE ? &arena->bytes_to_device : &arena->bytes_to_host);
+        to == ARENA_ON_DEVICE ? &arena->gpu->bytes_to_device : &arena->gpu->bytes_to_host);
 }
 
 arena_status_t uma_move_used_pages(uma_arena_t *arena, arena_side_t to, arena_stream_t stream)

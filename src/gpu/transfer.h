@@ -1,8 +1,9 @@
 /* Sets pages in motion through the backend, in as few calls as their layout allows. */
-#ifndef UMA_TRANSFER_H
-#define UMA_TRANSFER_H
+#ifndef UMA_GPU_TRANSFER_H
+#define UMA_GPU_TRANSFER_H
 
 #include "core/page_sets.h"
+#include "gpu/state.h"
 
 arena_status_t uma_move_pages(uma_arena_t *arena, uma_extent_t pages, arena_side_t to,
                               arena_stream_t stream);

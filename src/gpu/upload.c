@@ -33,7 +33,7 @@ static uint64_t *directory_of(const uma_kernels_t *kernels)
 
 arena_status_t uma_reserve_tables(uma_arena_t *arena, size_t pages)
 {
-    uma_kernels_t *kernels = &arena->kernels;
+    uma_kernels_t *kernels = &arena->gpu->kernels;
     if (pages <= kernels->capacity)
         return ARENA_OK;
     const size_t capacity = uma_round_up(pages + pages / 4, 16);
@@ -44,7 +44,7 @@ arena_status_t uma_reserve_tables(uma_arena_t *arena, size_t pages)
         uma_cuda_status(uma_cuda.allocate(&tables, bytes), "allocating the kernels' tables");
     if (status)
         return status;
-    status = uma_cuda_status(uma_cuda.zero(tables, bytes, arena->streams.own), sending);
+    status = uma_cuda_status(uma_cuda.zero(tables, bytes, arena->gpu->streams.own), sending);
     void *spare = status ? tables : kernels->tables;
     if (!status) {
         kernels->tables = tables;
@@ -94,7 +94,7 @@ static void count_page(uma_heap_t *image, plan_t *plan, const uma_record_t *reco
 /* A page keeps its stripe, as the next launch is likely to spread its demand like the last. */
 static void place_page(plan_t *plan, uma_segment_t *segment, size_t page)
 {
-    uma_record_t *record = &segment->records[page];
+    uma_record_t *record = &segment->gpu->records[page];
     const uint32_t size_class = uma_tag_class(record->tag);
     const uint32_t stripe = uma_tag_stripe(record->tag) & plan->stripe_mask;
     bin_plan_t *bin = &plan->bins[size_class][stripe];
@@ -103,7 +103,7 @@ static void place_page(plan_t *plan, uma_segment_t *segment, size_t page)
                                                     : bin->crowded_pages + bin->next_open_row++;
     if (row < plan->sent_rows[size_class])
         plan->entries[size_class][row * UMA_STRIPES + stripe] =
-            (uintptr_t)&segment->device_records[page];
+            (uintptr_t)&segment->gpu->device_records[page];
     else
         row = UMA_NO_ROW;
     record->tag = uma_tag((uintptr_t)uma_page_address(segment, page),
@@ -115,7 +115,7 @@ static uint32_t list_pages(const uma_arena_t *arena, uma_pool_page_t *pool, uma_
     uint32_t count = 0;
     UMA_EACH_EXTENT (pages, arena, .any = set)
         for (size_t page = pages.first; page < pages.end; page++)
-            pool[count++] = (uma_pool_page_t){&pages.segment->device_records[page],
+            pool[count++] = (uma_pool_page_t){&pages.segment->gpu->device_records[page],
                                               (uintptr_t)uma_page_address(pages.segment, page)};
     return count;
 }
@@ -123,11 +123,11 @@ static uint32_t list_pages(const uma_arena_t *arena, uma_pool_page_t *pool, uma_
 /* Returns the memory behind the plan's tables, or NULL. */
 static void *make_plan(uma_arena_t *arena, plan_t *plan)
 {
-    uma_kernels_t *kernels = &arena->kernels;
+    uma_kernels_t *kernels = &arena->gpu->kernels;
     UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
         for (size_t page = used.first; page < used.end; page++)
-            if (uma_kind(used.segment->records[page].tag) == UMA_SMALL)
-                count_page(kernels->image, plan, &used.segment->records[page]);
+            if (uma_kind(used.segment->gpu->records[page].tag) == UMA_SMALL)
+                count_page(kernels->image, plan, &used.segment->gpu->records[page]);
 
     size_t entries = 0;
     for (size_t i = 0; i < UMA_CLASSES; i++) {
@@ -148,7 +148,7 @@ static void *make_plan(uma_arena_t *arena, plan_t *plan)
 
     UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
         for (size_t page = used.first; page < used.end; page++)
-            if (uma_kind(used.segment->records[page].tag) == UMA_SMALL)
+            if (uma_kind(used.segment->gpu->records[page].tag) == UMA_SMALL)
                 place_page(plan, used.segment, page);
     const uint32_t room = list_pages(arena, plan->pool, UMA_ROOM);
     kernels->image->pool.count = room + list_pages(arena, plan->pool + room, UMA_KERNEL_USED);
@@ -164,13 +164,13 @@ static uma_span_t home_span(const uma_arena_t *arena)
         if (pages[extent.segment->slot] > pages[best])
             best = extent.segment->slot;
     }
-    return pages[best] ? arena->kernels.image->spans[best] : (uma_span_t){0};
+    return pages[best] ? arena->gpu->kernels.image->spans[best] : (uma_span_t){0};
 }
 
 static arena_status_t send_plan(uma_arena_t *arena, const plan_t *plan)
 {
-    const uma_kernels_t *kernels = &arena->kernels;
-    const arena_stream_t stream = arena->streams.own;
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    const arena_stream_t stream = arena->gpu->streams.own;
     const arena_status_t status =
         uma_copy_records(arena, UMA_FETCHED | UMA_KERNEL_USED, UMA_UPLOAD);
     if (status)
@@ -191,10 +191,10 @@ static arena_status_t send_plan(uma_arena_t *arena, const plan_t *plan)
     return uma_cuda_status(error, sending);
 }
 
-arena_status_t uma_upload_kernel_state(uma_arena_t *arena)
+arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room)
 {
-    uma_kernels_t *kernels = &arena->kernels;
-    plan_t plan = {.stripe_mask = uma_stripes_for(kernels->wanted_room) - 1};
+    uma_kernels_t *kernels = &arena->gpu->kernels;
+    plan_t plan = {.stripe_mask = uma_stripes_for(wanted_room) - 1};
     const uma_stripe_t stripe = {.directory = directory_of(kernels),
                                  .rows = rows_for(kernels->capacity),
                                  .stripe_mask = plan.stripe_mask,
@@ -206,7 +206,7 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena)
 
     void *memory = make_plan(arena, &plan);
     arena_status_t status = memory ? send_plan(arena, &plan) : uma_system_status(ENOMEM, sending);
-    status = uma_finish_copies(arena, arena->streams.own, status);
+    status = uma_finish_copies(arena, arena->gpu->streams.own, status);
     free(memory);
     if (!status) {
         memcpy(kernels->stale_rows, plan.rows, sizeof plan.rows);

@@ -42,7 +42,7 @@ arena_status_t uma_set_device_view(uma_arena_t *arena, bool open)
         return ARENA_OK;
     for (size_t slot = 0; slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
-        if (!segment || segment->device_view_open == open)
+        if (!segment || segment->gpu->device_view_open == open)
             continue;
         /* Each change costs tens of microseconds, and kernels have no business in a hole. */
         if (open && !uma_in_sets(uma_pages_at(segment, 0, segment->page_count), UMA_TAKEN))
@@ -50,7 +50,7 @@ arena_status_t uma_set_device_view(uma_arena_t *arena, bool open)
         const arena_status_t status = arena->backend->set_device_view(&segment->memory, open);
         if (status)
             return status;
-        segment->device_view_open = open;
+        segment->gpu->device_view_open = open;
     }
     return ARENA_OK;
 }
@@ -83,14 +83,14 @@ static const char *explain(const void *address)
         return NULL;
     /* The kernels' room stays closed whoever is the owner. */
     return segment->arena->owner == ARENA_ON_DEVICE
-               ? segment->arena->fault_text
+               ? segment->arena->gpu->fault_text
                : "umarena: the host touched arena memory that holds no block: look for a use after "
                  "free or an overrun, with ASan or valgrind\n";
 }
 
 void uma_explain_closed_views(uma_arena_t *arena)
 {
-    snprintf(arena->fault_text, sizeof arena->fault_text,
+    snprintf(arena->gpu->fault_text, sizeof arena->gpu->fault_text,
              "umarena: the host touched memory of %s that the GPU owns: call arena_to_host() "
              "first, or use arena_read() and arena_write()\n",
              arena->title);

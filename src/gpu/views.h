@@ -1,9 +1,9 @@
 /* Closes the view of the side that is not the owner, so that a forgotten hand-over is loud. Each
  * call changes only what differs, so it can be repeated, and undone by the opposite one. */
-#ifndef UMA_VIEWS_H
-#define UMA_VIEWS_H
+#ifndef UMA_GPU_VIEWS_H
+#define UMA_GPU_VIEWS_H
 
-#include "core/arena.h"
+#include "gpu/state.h"
 
 arena_status_t uma_set_host_view(uma_arena_t *arena, bool open);
 arena_status_t uma_set_device_view(uma_arena_t *arena, bool open);

@@ -5,6 +5,7 @@
 #include "core/address_map.h"
 #include "core/mistakes.h"
 #include "gpu/scope.h"
+#include "gpu/spans.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "pages/promised.h"
@@ -67,7 +68,7 @@ static arena_status_t open_page(uma_arena_t *arena, uint32_t size_class)
     uma_page_t *page = &extent.segment->pages[extent.first];
     *page = (uma_page_t){
         .segment = extent.segment, .role = UMA_SMALL_PAGE, .size_class = (uint8_t)size_class};
-    uma_link_page(&arena->open_pages[size_class], page);
+    uma_link_page(&arena->host->open_pages[size_class], page);
     uma_set_label(uma_extent_address(extent), arena->id << UMA_LABEL_SHIFT | size_class);
     uma_publish_shape(extent.segment, extent.first, uma_small_shape(size_class, 0, 0));
     return ARENA_OK;
@@ -84,7 +85,7 @@ static size_t take_from_page(uma_arena_t *arena, uma_page_t *page, void **end, s
 {
     const size_t bytes = uma_class_bytes(page->size_class), blocks = UMA_PAGE_BYTES / bytes;
     const size_t count = uma_min(wanted, blocks - page->used);
-    uint64_t *bits = page->segment->bits[uma_page_index(page)];
+    uint64_t *bits = page->segment->taken[uma_page_index(page)];
     char *const start = uma_page_address(page->segment, uma_page_index(page));
     void **const last = end - count;
     /* The lowest clear bits all stand for blocks, as `count` of those are free. */
@@ -98,14 +99,14 @@ static size_t take_from_page(uma_arena_t *arena, uma_page_t *page, void **end, s
     }
     page->used = (uint16_t)(page->used + count);
     if (page->used == blocks)
-        uma_unlink_page(&arena->open_pages[page->size_class], page);
+        uma_unlink_page(&arena->host->open_pages[page->size_class], page);
     return count;
 }
 
 arena_status_t uma_take_small(uma_arena_t *arena, uint32_t size_class, void **end, size_t wanted,
                               size_t *taken)
 {
-    uma_page_t **open = &arena->open_pages[size_class];
+    uma_page_t **open = &arena->host->open_pages[size_class];
     const arena_status_t status = *open ? ARENA_OK : open_page(arena, size_class);
     *taken = 0;
     while (*open && *taken < wanted)
@@ -126,7 +127,7 @@ static size_t give_to_page(uma_arena_t *arena, uma_page_t *page, void *const *bl
     const uint32_t bytes = uma_class_bytes(page->size_class);
     const size_t index = uma_page_index(page), was_used = page->used;
     const uintptr_t start = (uintptr_t)uma_page_address(page->segment, index);
-    uint64_t *bits = page->segment->bits[index];
+    uint64_t *bits = page->segment->taken[index];
     size_t done = 0, used = was_used, first_open = page->first_open_word;
     for (; done < count && (uintptr_t)blocks[done] - start < UMA_PAGE_BYTES; done++) {
         const size_t offset = (uintptr_t)blocks[done] - start, slot = offset * reciprocal >> 32;
@@ -143,9 +144,9 @@ static size_t give_to_page(uma_arena_t *arena, uma_page_t *page, void *const *bl
     page->used = (uint16_t)used;
     page->first_open_word = (uint8_t)first_open;
     if (used < was_used && (was_used + 1) * bytes > UMA_PAGE_BYTES)
-        uma_link_page(&arena->open_pages[page->size_class], page);
+        uma_link_page(&arena->host->open_pages[page->size_class], page);
     if (!used) {
-        uma_unlink_page(&arena->open_pages[page->size_class], page);
+        uma_unlink_page(&arena->host->open_pages[page->size_class], page);
         close_page(arena, page);
     }
     return done;
@@ -160,7 +161,7 @@ static void prefetch_pages(const uma_arena_t *arena, void *const *blocks, size_t
         if (segment) {
             const size_t index = uma_page_of(segment, blocks[i]);
             __builtin_prefetch(&segment->pages[index].used, 1);
-            __builtin_prefetch(segment->bits[index], 1);
+            __builtin_prefetch(segment->taken[index], 1);
         }
     }
 }
@@ -215,7 +216,7 @@ arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment
     if (!run.segment)
         return status;
     shape_run(run);
-    run.segment->pages[run.first].trip = arena->trips;
+    run.segment->pages[run.first].trip = arena->gpu->trips;
     block->address = uma_extent_address(run);
     block->bytes = uma_extent_bytes(run);
     return ARENA_OK;
@@ -256,7 +257,7 @@ size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_mis
         return 0;
     }
     const size_t bytes = uma_block_bytes(uma_small_shape(page->size_class, 0, 0), offset);
-    if (!bytes || uma_bit_is_set(segment->bits[index], offset / bytes))
+    if (!bytes || uma_bit_is_set(segment->taken[index], offset / bytes))
         return bytes;
     *misuse = UMA_NOT_LIVE;
     return 0;
@@ -268,12 +269,12 @@ static void mark_kernel_block(uma_arena_t *arena, uma_segment_t *segment, const 
     const size_t grain = uma_offset_in_page(address) / UMA_GRAIN;
     if ((uintptr_t)address % UMA_GRAIN) {
         uma_block_mistake(arena, UMA_INTERIOR_POINTER, ARENA_ON_HOST, address);
-    } else if (uma_bit_is_set(segment->bits[index], grain)) {
+    } else if (uma_bit_is_set(segment->marks[index], grain)) {
         uma_block_mistake(arena, UMA_NOT_LIVE, ARENA_ON_HOST, address);
     } else {
-        segment->bits[index][grain / 64] |= (uint64_t)1 << grain % 64;
+        segment->marks[index][grain / 64] |= (uint64_t)1 << grain % 64;
         uma_add_to_sets(uma_pages_at(segment, index, 1), UMA_MARKED);
-        arena->kernels.host_has_marked = true;
+        arena->host->has_marks = true;
     }
 }
 
@@ -287,7 +288,7 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
     const size_t index = uma_page_of(segment, address);
     uma_page_t *page = &segment->pages[index];
     uma_misuse_t misuse;
-    if (arena->fingerprints)
+    if (arena->pages->fingerprints)
         uma_drop_fingerprints(arena, address, 1);
     if (page->role == UMA_SMALL_PAGE) {
         give_to_page(arena, page, &address, 1, reciprocal_of(uma_class_bytes(page->size_class)),
@@ -310,7 +311,7 @@ void uma_give_all_host_blocks(uma_arena_t *arena)
             uma_page_t *page = &used.segment->pages[index];
             if (page->role == UMA_SMALL_PAGE) {
                 const size_t words = (uma_class_blocks(page->size_class) + 63) / 64;
-                memset(used.segment->bits[index], 0, words * sizeof(uint64_t));
+                memset(used.segment->taken[index], 0, words * sizeof(uint64_t));
                 uma_set_label(uma_page_address(used.segment, index), 0);
             }
             index += page->role == UMA_RUN_HEAD ? page->pages : 1;
@@ -318,5 +319,5 @@ void uma_give_all_host_blocks(uma_arena_t *arena)
         }
         give_pages(arena, used);
     }
-    memset((void *)arena->open_pages, 0, sizeof arena->open_pages);
+    memset((void *)arena->host->open_pages, 0, sizeof arena->host->open_pages);
 }

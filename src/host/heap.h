@@ -1,9 +1,10 @@
 /* The host's allocator behind the threads' caches: small blocks from bitmaps, large ones as runs.
  * It never touches a block. */
-#ifndef UMA_HEAP_H
-#define UMA_HEAP_H
+#ifndef UMA_HOST_HEAP_H
+#define UMA_HOST_HEAP_H
 
 #include "core/page_sets.h"
+#include "host/state.h"
 
 /* Why the host may not allocate now, if it may not. */
 arena_status_t uma_require_may_allocate(const uma_arena_t *arena);

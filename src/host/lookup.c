@@ -3,21 +3,14 @@
 #include "core/address_map.h"
 #include "gpu/fetch.h"
 #include "host/heap.h"
-
-static bool is_quarantined(const uma_quarantine_t *quarantine, const void *address)
-{
-    for (size_t i = 0; i < quarantine->count; i++)
-        if (quarantine->blocks[(quarantine->first + i) % UMA_QUARANTINE_BLOCKS] == address)
-            return true;
-    return false;
-}
+#include "host/quarantine.h"
 
 /* `record` is NULL if only the tag is known. */
 static void find_kernel_block(uma_found_t *found, const void *address, uint64_t tag,
                               const uma_record_t *record)
 {
     const uint32_t offset = uma_offset_in_page(address);
-    const uint64_t *marks = found->segment->bits[uma_page_of(found->segment, address)];
+    const uint64_t *marks = found->segment->marks[uma_page_of(found->segment, address)];
     const size_t bytes = uma_block_bytes(tag, offset);
     const bool freed =
         bytes &&
@@ -34,11 +27,11 @@ uma_found_t uma_look_up(const uma_arena_t *arena, const void *address)
         return found;
     const size_t page = uma_page_of(found.segment, address);
     if (uma_page_in_sets(found.segment, page, UMA_KERNELS)) {
-        const uma_record_t *record = &found.segment->records[page];
+        const uma_record_t *record = &found.segment->gpu->records[page];
         found.side = ARENA_ON_DEVICE;
         if (uma_records_are_current(arena))
             find_kernel_block(&found, address, record->tag, record);
-    } else if (is_quarantined(&arena->quarantine, address)) {
+    } else if (uma_is_quarantined(arena, address)) {
         found.misuse = UMA_NOT_LIVE;
     } else {
         found.bytes = uma_host_block_bytes(found.segment, address, &found.misuse);

@@ -1,6 +1,6 @@
 /* From a pointer that a program passed to the block that starts there, on either side. */
-#ifndef UMA_LOOKUP_H
-#define UMA_LOOKUP_H
+#ifndef UMA_HOST_LOOKUP_H
+#define UMA_HOST_LOOKUP_H
 
 #include "core/arena.h"
 

@@ -11,7 +11,7 @@
 enum { CACHES_PER_THREAD = 8 };
 enum { BATCH_BYTES = 32 << 10, MIN_BATCH = 2, MAX_BATCH = 128, BATCHES_PER_STACK = 4 };
 
-uma_cache_t uma_no_cache = {.key = &uma_no_cache};
+uma_cache_t uma_no_cache = {.key = {.handle = &uma_no_handle}};
 static _Thread_local uma_cache_t *current_cache = &uma_no_cache;
 ptrdiff_t uma_current_cache_offset;
 
@@ -27,19 +27,24 @@ __attribute__((constructor(101))) static void open_fast_paths(void)
 }
 
 /* Keeps an arena alive while an exiting thread returns blocks to it. */
-static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
+static uma_mutex_t lifetime_lock = UMA_MUTEX(UMA_LIFETIME_RANK);
 static pthread_key_t exit_key;
 static bool has_exit_key;
 static _Thread_local bool is_exiting;
 
 void uma_caches_lock(void)
 {
-    pthread_mutex_lock(&lifetime_lock);
+    uma_mutex_lock(&lifetime_lock);
 }
 
 void uma_caches_unlock(void)
 {
-    pthread_mutex_unlock(&lifetime_lock);
+    uma_mutex_unlock(&lifetime_lock);
+}
+
+static uma_cache_t *cache_of(uma_cache_key_t *key)
+{
+    return (uma_cache_t *)(void *)key;
 }
 
 /* What moves between a stack and the pages under one hold of the arena's lock. */
@@ -78,9 +83,9 @@ static void give_back(uma_cache_t *cache, uint32_t size_class, size_t count)
 /* A disabled cache is empty. */
 static void drain(uma_cache_t *cache)
 {
-    if (cache->key == &uma_no_cache)
+    if (cache->key.handle == &uma_no_handle)
         return;
-    cache->key = &uma_no_cache;
+    cache->key.handle = &uma_no_handle;
     for (uint32_t size_class = 0; size_class < UMA_CLASSES; size_class++)
         if (depth_of(cache, size_class))
             give_back(cache, size_class, depth_of(cache, size_class));
@@ -93,10 +98,10 @@ static void retire(uma_cache_t *cache)
     if (arena) {
         uma_lock(arena);
         drain(cache);
-        uma_cache_t **link = &arena->caches;
-        while (*link != cache)
-            link = &(*link)->next_of_arena;
-        *link = cache->next_of_arena;
+        uma_cache_key_t **link = &arena->cache_keys;
+        while (*link != &cache->key)
+            link = &(*link)->next;
+        *link = cache->key.next;
     }
     /* Destroy takes the arena's lock too, and a handler must run with neither held. */
     uma_caches_unlock();
@@ -139,7 +144,7 @@ static uma_cache_t *make_cache(uma_arena_t *arena)
     if (!cache)
         return NULL;
 
-    atomic_init(&cache->key, &uma_no_cache);
+    atomic_init(&cache->key.handle, &uma_no_handle);
     atomic_init(&cache->handle, arena->handle);
     cache->first_label = arena->id << UMA_LABEL_SHIFT;
     cache->arena = arena;
@@ -152,8 +157,8 @@ static uma_cache_t *make_cache(uma_arena_t *arena)
         slot += last_capacity_of(size_class);
     }
     uma_lock(arena);
-    cache->next_of_arena = arena->caches;
-    arena->caches = cache;
+    cache->key.next = arena->cache_keys;
+    arena->cache_keys = &cache->key;
     uma_unlock(arena);
     return cache;
 }
@@ -200,7 +205,7 @@ uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_c
 
 void uma_enable_cache(uma_cache_t *cache)
 {
-    atomic_store_explicit(&cache->key, cache->arena->handle, memory_order_relaxed);
+    atomic_store_explicit(&cache->key.handle, cache->arena->handle, memory_order_relaxed);
 }
 
 arena_status_t uma_refill_stack(uma_cache_t *cache, uint32_t size_class)
@@ -234,21 +239,16 @@ void uma_drain_own_cache(uma_arena_t *arena)
 size_t uma_cached_blocks(const uma_arena_t *arena, uint32_t size_class)
 {
     size_t blocks = 0;
-    for (const uma_cache_t *cache = arena->caches; cache; cache = cache->next_of_arena)
+    for (const uma_cache_t *cache = cache_of(arena->cache_keys); cache;
+         cache = cache_of(cache->key.next))
         blocks += depth_of(cache, size_class);
     return blocks;
 }
 
 void uma_drain_caches(uma_arena_t *arena)
 {
-    for (uma_cache_t *cache = arena->caches; cache; cache = cache->next_of_arena)
+    for (uma_cache_t *cache = cache_of(arena->cache_keys); cache; cache = cache_of(cache->key.next))
         drain(cache);
-}
-
-void uma_disable_caches(uma_arena_t *arena)
-{
-    for (uma_cache_t *cache = arena->caches; cache; cache = cache->next_of_arena)
-        cache->key = &uma_no_cache;
 }
 
 /* Each thread frees its own orphans, when it next makes a cache or exits. */
@@ -258,11 +258,11 @@ void uma_orphan_caches(uma_arena_t *arena)
     uma_lock(arena);
     uma_disable_caches(arena);
     /* Its thread may free a cache as soon as the handle is gone. */
-    for (uma_cache_t *cache = arena->caches, *next; cache; cache = next) {
-        next = cache->next_of_arena;
+    for (uma_cache_t *cache = cache_of(arena->cache_keys), *next; cache; cache = next) {
+        next = cache_of(cache->key.next);
         cache->handle = NULL;
     }
-    arena->caches = NULL;
+    arena->cache_keys = NULL;
     uma_caches_unlock();
     uma_unlock(arena);
 }

@@ -1,16 +1,14 @@
 /* Each thread keeps stacks of free small blocks for the arenas that it uses. The stacks lie outside
  * the arena, so a cached block may be copied over or closed to the host without harm. */
-#ifndef UMA_THREAD_CACHE_H
-#define UMA_THREAD_CACHE_H
+#ifndef UMA_HOST_THREAD_CACHE_H
+#define UMA_HOST_THREAD_CACHE_H
 
 #include "core/address_map.h"
+#include "core/cache_keys.h"
 #include "platform/thread_local.h"
 
 typedef struct uma_cache {
-    /* The arena's handle while the fast paths may use the stacks; otherwise no handle at all. Any
-     * call that empties the stacks from outside changes it, so a parked thread cannot use blocks
-     * of an arena that was reset, or destroyed and made again at the same address. */
-    const void *_Atomic key;
+    uma_cache_key_t key;  /* first, so that a key leads to its cache */
     uint32_t first_label; /* the address map's label for the arena's size class 0 */
     /* A stack for each size class, in three arrays so that one instruction indexes each. The slot
      * below a floor holds NULL. Only stats reads a top from another thread: its relaxed accesses
@@ -20,7 +18,7 @@ typedef struct uma_cache {
     void **floors[UMA_CLASSES];
     const arena_t *_Atomic handle; /* NULL once the arena is destroyed */
     uma_arena_t *arena;
-    struct uma_cache *next_of_thread, *next_of_arena;
+    struct uma_cache *next_of_thread;
     void *slots[];
 } uma_cache_t;
 
@@ -39,7 +37,7 @@ static inline uma_cache_t *uma_quick_cache(void)
 
 static inline bool uma_cache_serves(const uma_cache_t *cache, const arena_t *handle)
 {
-    return atomic_load_explicit(&cache->key, memory_order_relaxed) == handle;
+    return atomic_load_explicit(&cache->key.handle, memory_order_relaxed) == handle;
 }
 
 static inline void **uma_stack_top(const uma_cache_t *cache, uint32_t size_class)
@@ -65,9 +63,6 @@ size_t uma_cached_blocks(const uma_arena_t *arena, uint32_t size_class);
 
 /* Empties and disables every thread's cache; the threads must have stopped using the arena. */
 void uma_drain_caches(uma_arena_t *arena);
-
-/* For a lost arena: the cached blocks are abandoned. */
-void uma_disable_caches(uma_arena_t *arena);
 
 /* Before an arena is destroyed. Takes it unlocked. */
 void uma_orphan_caches(uma_arena_t *arena);

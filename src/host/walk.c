@@ -6,8 +6,8 @@
 static size_t count_host_marks(uma_segment_t *segment, size_t page)
 {
     size_t marks = 0;
-    for (size_t word = 0; word < UMA_PAGE_WORDS / 2; word++)
-        marks += (size_t)__builtin_popcountll(segment->bits[page][word]);
+    for (size_t word = 0; word < UMA_BITMAP_WORDS; word++)
+        marks += (size_t)__builtin_popcountll(segment->marks[page][word]);
     return marks;
 }
 
@@ -19,14 +19,15 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
     uint64_t tag = UMA_UNTOUCHED;
     if (uma_page_in_sets(segment, index, UMA_KERNELS)) {
         use.side = ARENA_ON_DEVICE;
-        tag = segment->records[index].tag;
+        tag = segment->gpu->records[index].tag;
         if (uma_page_in_sets(segment, index, UMA_MARKED))
             freed = count_host_marks(segment, index);
     } else if (page->role == UMA_SMALL_PAGE || page->role == UMA_RUN_HEAD) {
         tag = page->role == UMA_RUN_HEAD ? uma_run_shape(page->pages)
                                          : uma_small_shape(page->size_class, 0, 0);
         if (uma_page_in_sets(segment, index, UMA_FETCHED))
-            freed = uma_count_record_bits(&segment->records[index], UMA_PAGE_BYTES / UMA_GRAIN);
+            freed =
+                uma_count_record_bits(&segment->gpu->records[index], UMA_PAGE_BYTES / UMA_GRAIN);
     }
 
     use.block_bytes = uma_block_bytes(tag, 0);
@@ -35,10 +36,10 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
         use.blocks = 1;
     } else if (uma_kind(tag) == UMA_SMALL) {
         use.size_class = uma_tag_class(tag);
-        use.blocks =
-            use.side == ARENA_ON_HOST
-                ? page->used
-                : uma_count_record_bits(&segment->records[index], uma_class_blocks(use.size_class));
+        use.blocks = use.side == ARENA_ON_HOST
+                         ? page->used
+                         : uma_count_record_bits(&segment->gpu->records[index],
+                                                 uma_class_blocks(use.size_class));
     }
     use.blocks -= uma_min(use.blocks, freed);
     return use;
@@ -66,8 +67,8 @@ void uma_each_block(uma_arena_t *arena, uma_block_visitor_t visit, void *context
         const size_t slots = use.size_class == UMA_CLASSES ? 1 : uma_class_blocks(use.size_class);
         for (size_t slot = 0; slot < slots; slot++)
             if (use.size_class == UMA_CLASSES ||
-                (use.side == ARENA_ON_HOST ? uma_bit_is_set(segment->bits[page], slot)
-                                           : uma_record_bit(&segment->records[page], slot)))
+                (use.side == ARENA_ON_HOST ? uma_bit_is_set(segment->taken[page], slot)
+                                           : uma_record_bit(&segment->gpu->records[page], slot)))
                 visit(arena, uma_extent_address(use.pages) + slot * use.block_bytes, &use, context);
     }
 }

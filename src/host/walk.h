@@ -1,6 +1,6 @@
 /* Reads the heap as it stands: what each page holds, and each live block. */
-#ifndef UMA_WALK_H
-#define UMA_WALK_H
+#ifndef UMA_HOST_WALK_H
+#define UMA_HOST_WALK_H
 
 #include "core/page_sets.h"
 

@@ -5,22 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
-
-static arena_t *_Atomic default_arena;
-static _Thread_local arena_t *used_arena;
+#include "core/registry.h"
 
 /* Threads that race each make one and all but the first destroy theirs. A lock would be simpler,
  * but a fork could leave it held. */
 arena_t *arena_default(void)
 {
-    arena_t *first = atomic_load_explicit(&default_arena, memory_order_acquire);
+    arena_t *first = atomic_load_explicit(&uma_default_arena, memory_order_acquire);
     if (first)
         return first;
     arena_t *made = arena_create(&(arena_options_t){.name = "default"});
     if (!made)
-        return default_arena;
-    if (atomic_compare_exchange_strong(&default_arena, &first, made))
+        return uma_default_arena;
+    if (atomic_compare_exchange_strong(&uma_default_arena, &first, made))
         return made;
     arena_destroy(made);
     return first;
@@ -28,34 +25,14 @@ arena_t *arena_default(void)
 
 arena_t *uma_current_arena(void)
 {
-    return used_arena ? used_arena : arena_default();
+    return uma_used_arena ? uma_used_arena : arena_default();
 }
 
 arena_t *arena_use(arena_t *arena)
 {
-    arena_t *previous = used_arena;
-    used_arena = arena;
+    arena_t *previous = uma_used_arena;
+    uma_used_arena = arena;
     return previous;
-}
-
-bool uma_stop_using(const arena_t *arena)
-{
-    if (arena == default_arena) {
-        uma_fail(ARENA_ERR_INVALID,
-                 "the default arena is never destroyed: use arena_reset() to free its blocks");
-        return false;
-    }
-    if (used_arena == arena)
-        used_arena = NULL;
-    return true;
-}
-
-void uma_forget_default(const arena_t *arena)
-{
-    if (default_arena == arena)
-        default_arena = NULL;
-    if (used_arena == arena)
-        used_arena = NULL;
 }
 
 /* Zeroed, so that the escape scan finds no stale pointer in bytes the program never writes. */

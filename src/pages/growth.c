@@ -2,6 +2,7 @@
 
 #include "core/address_map.h"
 #include "gpu/scope.h"
+#include "gpu/spans.h"
 #include "pages/holes.h"
 #include "platform/nvtx.h"
 #include "platform/os.h"
@@ -16,27 +17,23 @@ enum {
     CACHE_LINE = 64
 };
 
-/* Only the mirror insists on a hand-over, at which the shapes can travel. */
-static bool shapes_travel(const uma_arena_t *arena)
-{
-    return arena->backend->id == ARENA_MIRROR;
-}
-
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
 {
+    enum { SEGMENT, SETS, PAGES, TAKEN, MARKS, SPAN_COPY, PARTS };
     uma_segment_t *segment = NULL;
-    const size_t sizes[] = {sizeof *segment,
-                            (pages / 64 + 1) * sizeof *segment->sets,
-                            pages * sizeof *segment->pages,
-                            pages * sizeof *segment->bits,
-                            shapes_travel(arena) ? pages * sizeof *segment->shapes : 0,
-                            uma_has_gpu(arena) ? pages * sizeof *segment->records : 0};
-    size_t ends[sizeof sizes / sizeof *sizes], total = 0;
-    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
-        ends[i] = total += uma_round_up(sizes[i], CACHE_LINE);
+    const size_t sizes[PARTS] = {[SEGMENT] = sizeof *segment,
+                                 [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
+                                 [PAGES] = pages * sizeof *segment->pages,
+                                 [TAKEN] = pages * sizeof *segment->taken,
+                                 [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
+                                 [SPAN_COPY] =
+                                     uma_has_gpu(arena) ? uma_span_copy_bytes(arena, pages) : 0};
+    size_t starts[PARTS + 1] = {0};
+    for (size_t i = 0; i < PARTS; i++)
+        starts[i + 1] = starts[i] + uma_round_up(sizes[i], CACHE_LINE);
 
     void *mapping = NULL;
-    const int error = uma_os_map(&mapping, total, 0);
+    const int error = uma_os_map(&mapping, starts[PARTS], 0);
     if (error)
         return uma_system_status(error, "mapping a segment's bookkeeping");
     char *bytes = mapping;
@@ -45,61 +42,15 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segm
         (uma_segment_t){.arena = arena,
                         .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
                         .page_count = pages,
-                        .bookkeeping_bytes = total,
-                        .sets = (void *)(bytes + ends[0]),
-                        .pages = (void *)(bytes + ends[1]),
-                        .bits = (void *)(bytes + ends[2]),
-                        .shapes = shapes_travel(arena) ? (void *)(bytes + ends[3]) : NULL,
-                        .records = uma_has_gpu(arena) ? (void *)(bytes + ends[4]) : NULL};
-    return ARENA_OK;
-}
-
-/* Kernels may be running, so the slot is complete before the count includes it. */
-static int publish_span(uma_arena_t *arena, size_t slot, uma_span_t span)
-{
-    uma_heap_t *image = arena->kernels.image, *device = arena->kernels.device;
-    const arena_stream_t stream = arena->streams.own;
-    image->spans[slot] = span;
-    image->span_count = (uint32_t)uma_max(arena->slot_count, slot + 1);
-    int error =
-        uma_cuda.copy(&device->spans[slot], &image->spans[slot], sizeof span, UMA_UPLOAD, stream);
-    if (!error)
-        error = uma_cuda.copy(&device->span_count, &image->span_count, sizeof image->span_count,
-                              UMA_UPLOAD, stream);
-    const int wait_error = uma_cuda.wait_for_stream(stream);
-    return error ? error : wait_error;
-}
-
-static int show_to_kernels(uma_segment_t *segment)
-{
-    uma_arena_t *arena = segment->arena;
-    /* The spare record keeps two segments' records from ever being neighbours. */
-    const size_t record_bytes = (segment->page_count + 1) * sizeof(uma_record_t);
-    const size_t shape_bytes = segment->page_count * sizeof *segment->shapes;
-    const size_t bytes = record_bytes + (shapes_travel(arena) ? shape_bytes : 0);
-    void *records = NULL, *shapes = NULL;
-    int error = uma_cuda.allocate(&records, bytes);
-    if (error)
-        return error;
-    segment->device_records = records;
-    if (shapes_travel(arena)) {
-        segment->device_shapes = (void *)((char *)records + record_bytes);
-    } else {
-        error = uma_cuda.allocate_pinned(&shapes, shape_bytes);
-        if (error)
-            return error;
-        segment->shapes = segment->device_shapes = shapes;
-        for (size_t page = 0; page < segment->page_count; page++)
-            segment->shapes[page] = 0;
+                        .bookkeeping_bytes = starts[PARTS],
+                        .sets = (void *)(bytes + starts[SETS]),
+                        .pages = (void *)(bytes + starts[PAGES]),
+                        .taken = (void *)(bytes + starts[TAKEN])};
+    if (uma_has_gpu(arena)) {
+        segment->marks = (void *)(bytes + starts[MARKS]);
+        uma_place_span_copy(segment, bytes + starts[SPAN_COPY]);
     }
-    error = uma_cuda.zero(records, bytes, arena->streams.own);
-    if (!error)
-        error = publish_span(arena, segment->slot,
-                             (uma_span_t){(uintptr_t)segment->memory.base, segment->memory.bytes,
-                                          segment->device_records, segment->device_shapes});
-    if (error)
-        publish_span(arena, segment->slot, (uma_span_t){0});
-    return error;
+    return ARENA_OK;
 }
 
 /* An advice's bit is its distance from ARENA_NO_ADVICE. */
@@ -107,7 +58,7 @@ static arena_status_t inherit_advice(uma_segment_t *segment)
 {
     const uma_arena_t *arena = segment->arena;
     arena_status_t status = ARENA_OK;
-    for (unsigned rest = arena->advice; rest && !status; rest &= rest - 1) {
+    for (unsigned rest = arena->gpu->advice; rest && !status; rest &= rest - 1) {
         const arena_advice_t advice = (arena_advice_t)(ARENA_NO_ADVICE + __builtin_ctz(rest));
         status = arena->backend->advise(&segment->memory, 0, segment->memory.bytes, advice);
         if (advice == ARENA_PREFER_HOST)
@@ -119,10 +70,8 @@ static arena_status_t inherit_advice(uma_segment_t *segment)
 static void release_parts(uma_segment_t *segment, uma_context_t context)
 {
     const uma_arena_t *arena = segment->arena;
-    if (context == UMA_CONTEXT_ALIVE && segment->device_records)
-        uma_cuda.release(segment->device_records);
-    if (context == UMA_CONTEXT_ALIVE && segment->shapes && !shapes_travel(arena))
-        uma_cuda.release_pinned(segment->shapes);
+    if (context == UMA_CONTEXT_ALIVE && segment->gpu)
+        uma_release_span(segment);
     arena->backend->release(&segment->memory, context);
     uma_os_unmap(segment, segment->bookkeeping_bytes);
 }
@@ -146,7 +95,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
     if (!status)
         status = inherit_advice(segment);
     if (!status && uma_has_gpu(arena))
-        status = uma_cuda_status(show_to_kernels(segment), "showing a segment to kernels");
+        status = uma_cuda_status(uma_show_to_kernels(segment), "showing a segment to kernels");
     if (status) {
         release_parts(segment, UMA_CONTEXT_ALIVE);
         return status;
@@ -154,7 +103,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
 
     arena->segments[slot] = segment;
     arena->slot_count = uma_max(arena->slot_count, slot + 1);
-    arena->committed_pages += pages;
+    arena->pages->committed += pages;
     uma_add_hole(arena, uma_pages_at(segment, 0, pages));
     uma_add_leak_root(segment->memory.base, segment->memory.bytes);
     uma_add_leak_root(segment, sizeof *segment); /* it points to the backend's own allocations */
@@ -168,16 +117,16 @@ static void remove_segment(uma_segment_t *segment, uma_context_t context)
     uma_map_remove(segment);
     uma_remove_leak_root(segment->memory.base, segment->memory.bytes);
     uma_remove_leak_root(segment, sizeof *segment);
-    if (segment->sanitizer_pool && context == UMA_CONTEXT_ALIVE)
-        uma_nvtx.remove_pool(segment->sanitizer_pool);
-    /* ASan's marks would outlive the mapping, and hit the address's next user. */
+    if (segment->gpu && segment->gpu->sanitizer_pool && context == UMA_CONTEXT_ALIVE)
+        uma_nvtx.remove_pool(segment->gpu->sanitizer_pool);
+    /* ASan's poison would outlive the mapping, and hit the address's next user. */
     if (arena->tracked)
         for (uma_extent_t worn = {segment, 0, 0};
              uma_next_extent(arena, (uma_filter_t){.any = UMA_ONCE_USED}, &worn) &&
              worn.segment == segment;)
             uma_reveal(uma_extent_address(worn), uma_extent_bytes(worn));
     arena->segments[segment->slot] = NULL;
-    arena->committed_pages -= segment->page_count;
+    arena->pages->committed -= segment->page_count;
     release_parts(segment, context);
 }
 
@@ -191,7 +140,7 @@ void uma_release_all_segments(uma_arena_t *arena, uma_context_t context)
 static bool is_empty(uma_segment_t *segment)
 {
     /* The kernels' state names its home segment until the next upload. */
-    const uma_heap_t *image = segment->arena->kernels.image;
+    const uma_heap_t *image = segment->arena->gpu->kernels.image;
     return uma_hole_at(segment, 0).end == segment->page_count &&
            !(image && image->stripes[0].home.base == (uintptr_t)segment->memory.base);
 }
@@ -203,10 +152,10 @@ arena_status_t uma_release_empty_segments(uma_arena_t *arena)
         if (!segment || !is_empty(segment))
             continue;
         if (uma_has_gpu(arena)) {
-            const uma_span_t span = arena->kernels.image->spans[slot];
-            const int error = publish_span(arena, slot, (uma_span_t){0});
+            const uma_span_t span = arena->gpu->kernels.image->spans[slot];
+            const int error = uma_publish_span(arena, slot, (uma_span_t){0});
             if (error) {
-                publish_span(arena, slot, span);
+                uma_publish_span(arena, slot, span);
                 return uma_cuda_status(error, "releasing a segment");
             }
         }
@@ -222,23 +171,23 @@ arena_status_t uma_release_empty_segments(uma_arena_t *arena)
 static size_t machine_pages(const uma_arena_t *arena)
 {
     const size_t host = uma_os_memory_bytes() >> UMA_PAGE_SHIFT;
-    if (arena->backend->id == ARENA_MANAGED && !arena->choice.gpu.integrated)
+    if (arena->backend->migrates && !arena->choice.gpu.integrated)
         return host + (arena->choice.gpu.bytes >> UMA_PAGE_SHIFT);
-    return host + (arena->backend->id == ARENA_MIRROR ? arena->kernels.wanted_room : 0);
+    return host + (arena->backend->has_two_copies ? arena->pages->wanted_room : 0);
 }
 
 static size_t pages_left(const uma_arena_t *arena)
 {
     const size_t limit = uma_min(arena->max_bytes >> UMA_PAGE_SHIFT, machine_pages(arena));
-    return limit - uma_min(limit, arena->committed_pages);
+    return limit - uma_min(limit, arena->pages->committed);
 }
 
 arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
 {
     if (pages <= pages_left(arena))
         return ARENA_OK;
-    const size_t bytes = pages << UMA_PAGE_SHIFT, held = arena->committed_pages << UMA_PAGE_SHIFT;
-    if (arena->committed_pages + pages > arena->max_bytes >> UMA_PAGE_SHIFT)
+    const size_t bytes = pages << UMA_PAGE_SHIFT, held = arena->pages->committed << UMA_PAGE_SHIFT;
+    if (arena->pages->committed + pages > arena->max_bytes >> UMA_PAGE_SHIFT)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "%s holds %s and needs %s more, past its max_bytes of %s: free blocks, or "
                         "raise max_bytes (ARENA_MAX_BYTES)",
@@ -254,10 +203,10 @@ arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
 /* Doubles what the host uses, and past 8 GiB adds an eighth. */
 static size_t step_for(const uma_arena_t *arena, size_t pages)
 {
-    const size_t held = arena->committed_pages;
+    const size_t held = arena->pages->committed;
     size_t step = pages + ALIGNMENT_PAGES;
-    if (held || !arena->kernels.wanted_room) {
-        step = uma_min(held - uma_min(held, arena->kernels.wanted_room),
+    if (held || !arena->pages->wanted_room) {
+        step = uma_min(held - uma_min(held, arena->pages->wanted_room),
                        uma_max(LARGEST_DOUBLING_STEP, held / 8));
         step = uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
     }
@@ -293,37 +242,10 @@ arena_status_t uma_grow(uma_arena_t *arena, size_t pages)
     /* Empty segments that are each too small may make way for one that is not. While kernels'
      * records await upload, their segments must stay. */
     if (status == ARENA_ERR_OUT_OF_MEMORY && pages <= arena->max_bytes >> UMA_PAGE_SHIFT &&
-        !arena->kernels.upload_pending) {
-        const size_t held = arena->committed_pages;
-        if (!uma_release_empty_segments(arena) && arena->committed_pages < held)
+        !arena->gpu->kernels.upload_pending) {
+        const size_t held = arena->pages->committed;
+        if (!uma_release_empty_segments(arena) && arena->pages->committed < held)
             status = try_to_grow(arena, pages);
     }
     return uma_gpu_leave(arena, &scope, status);
-}
-
-void uma_publish_shape(uma_segment_t *segment, size_t page, uint32_t shape)
-{
-    if (!segment->shapes || segment->shapes[page] == shape)
-        return;
-    segment->shapes[page] = shape;
-    const bool was_clean = !segment->stale_shapes_end;
-    segment->stale_shapes_first = was_clean ? page : uma_min(segment->stale_shapes_first, page);
-    segment->stale_shapes_end = uma_max(segment->stale_shapes_end, page + 1);
-}
-
-arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
-{
-    for (size_t slot = 0; shapes_travel(arena) && slot < arena->slot_count; slot++) {
-        uma_segment_t *segment = arena->segments[slot];
-        if (!segment || !segment->stale_shapes_end)
-            continue;
-        const size_t first = segment->stale_shapes_first;
-        const int error = uma_cuda.copy(
-            segment->device_shapes + first, segment->shapes + first,
-            (segment->stale_shapes_end - first) * sizeof *segment->shapes, UMA_UPLOAD, stream);
-        if (error)
-            return uma_cuda_status(error, "sending the table of pages");
-        segment->stale_shapes_end = 0;
-    }
-    return ARENA_OK;
 }

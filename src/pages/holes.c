@@ -22,13 +22,13 @@ static void list_hole(uma_arena_t *arena, uma_extent_t hole)
     head->role = tail->role = UMA_HOLE_END;
     head->pages = tail->pages = (uint32_t)uma_extent_pages(hole);
     head->segment = hole.segment;
-    uma_link_page(&arena->holes[list_for(head->pages)], head);
+    uma_link_page(&arena->pages->holes[list_for(head->pages)], head);
 }
 
 static void unlist_hole(uma_arena_t *arena, uma_extent_t hole)
 {
     uma_page_t *head = &hole.segment->pages[hole.first];
-    uma_unlink_page(&arena->holes[list_for(head->pages)], head);
+    uma_unlink_page(&arena->pages->holes[list_for(head->pages)], head);
     head->role = hole.segment->pages[hole.end - 1].role = UMA_NO_ROLE;
 }
 
@@ -67,7 +67,7 @@ static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t
     const uma_page_t *best = NULL;
     for (size_t list = list_for(pages); !best && list < UMA_HOLE_LISTS; list++) {
         size_t probes = 0;
-        for (const uma_page_t *hole = arena->holes[list]; hole && probes++ < max_probes;
+        for (const uma_page_t *hole = arena->pages->holes[list]; hole && probes++ < max_probes;
              hole = hole->next) {
             const size_t lead = -uma_page_index(hole) & (alignment - 1);
             if (hole->pages >= lead + pages && (!best || hole->pages < best->pages))
@@ -89,7 +89,7 @@ uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t ali
 uma_extent_t uma_largest_hole(const uma_arena_t *arena)
 {
     size_t list = UMA_HOLE_LISTS - 1;
-    while (list && !arena->holes[list])
+    while (list && !arena->pages->holes[list])
         list--;
-    return extent_of(arena->holes[list]);
+    return extent_of(arena->pages->holes[list]);
 }

@@ -1,8 +1,9 @@
 /* A hole is a stretch of free pages. Holes are listed by size, and join their neighbours. */
-#ifndef UMA_HOLES_H
-#define UMA_HOLES_H
+#ifndef UMA_PAGES_HOLES_H
+#define UMA_PAGES_HOLES_H
 
 #include "core/page_sets.h"
+#include "pages/state.h"
 
 void uma_add_hole(uma_arena_t *arena, uma_extent_t extent);
 

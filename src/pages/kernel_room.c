@@ -8,11 +8,11 @@
 /* From the far end, as the host fills a hole from the near one. */
 static void take(uma_arena_t *arena, uma_extent_t hole, size_t wanted)
 {
-    const size_t count = uma_min(wanted - arena->kernels.room, uma_extent_pages(hole));
+    const size_t count = uma_min(wanted - arena->pages->room, uma_extent_pages(hole));
     const uma_extent_t part = {hole.segment, hole.end - count, hole.end};
     uma_take_from_hole(arena, hole, part);
     uma_add_to_sets(part, UMA_ROOM);
-    arena->kernels.room += count;
+    arena->pages->room += count;
 }
 
 static void give_back(uma_arena_t *arena)
@@ -21,7 +21,7 @@ static void give_back(uma_arena_t *arena)
         uma_remove_from_sets(room, UMA_ROOM);
         uma_add_hole(arena, room);
     }
-    arena->kernels.room = 0;
+    arena->pages->room = 0;
 }
 
 static size_t pages_in_holes(const uma_arena_t *arena)
@@ -36,7 +36,7 @@ static size_t wanted_stretch(const uma_arena_t *arena, uma_refill_t refill, size
     if (refill == UMA_IN_FULL)
         return wanted;
     const size_t half = pages_in_holes(arena) < 2 * wanted ? wanted / 2 : 0;
-    return uma_min(wanted, uma_max(arena->kernels.widest_run, half));
+    return uma_min(wanted, uma_max(arena->pages->widest_run, half));
 }
 
 /* uma_largest_hole is exact only to within a step of size, so it may miss the one long stretch. */
@@ -46,7 +46,7 @@ static uma_extent_t next_hole(const uma_arena_t *arena, size_t missing, size_t s
     if (enough.segment)
         return enough;
     const uma_extent_t large = uma_largest_hole(arena);
-    if (arena->kernels.room || uma_extent_pages(large) >= stretch)
+    if (arena->pages->room || uma_extent_pages(large) >= stretch)
         return large;
     const uma_extent_t longer = uma_fitting_hole(arena, stretch, 1);
     return longer.segment ? longer : large;
@@ -65,8 +65,8 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
     }
 
     size_t step = wanted;
-    while (arena->kernels.room < wanted) {
-        const size_t missing = wanted - arena->kernels.room;
+    while (arena->pages->room < wanted) {
+        const size_t missing = wanted - arena->pages->room;
         const uma_extent_t hole = next_hole(arena, missing, stretch);
         if (hole.segment) {
             take(arena, hole, wanted);
@@ -86,7 +86,7 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
 /* The tables never shrink, so they come last: a refused request must not leave them large. */
 static arena_status_t take_in_full(uma_arena_t *arena, size_t used)
 {
-    const size_t wanted = arena->kernels.wanted_room;
+    const size_t wanted = arena->pages->wanted_room;
     arena_status_t status =
         uma_require_growth_fits(arena, wanted - uma_min(wanted, pages_in_holes(arena)));
     if (!status)
@@ -101,9 +101,9 @@ static arena_status_t take_in_full(uma_arena_t *arena, size_t used)
 /* The tables come first, as pages that they cannot list are of no use. */
 static arena_status_t take_what_there_is(uma_arena_t *arena, uma_refill_t refill, size_t used)
 {
-    const uma_kernels_t *kernels = &arena->kernels;
-    const size_t wanted =
-        uma_min(kernels->wanted_room, refill == UMA_FROM_HOLES ? pages_in_holes(arena) : SIZE_MAX);
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    const size_t wanted = uma_min(arena->pages->wanted_room,
+                                  refill == UMA_FROM_HOLES ? pages_in_holes(arena) : SIZE_MAX);
     const arena_status_t listed = uma_reserve_tables(arena, used + wanted);
     const arena_status_t filled =
         fill(arena, listed ? UMA_FROM_HOLES : refill, uma_min(wanted, kernels->capacity - used));

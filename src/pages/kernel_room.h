@@ -1,8 +1,8 @@
 /* The room: empty pages set aside for kernels, which cannot grow the arena themselves. */
-#ifndef UMA_ROOM_H
-#define UMA_ROOM_H
+#ifndef UMA_PAGES_KERNEL_ROOM_H
+#define UMA_PAGES_KERNEL_ROOM_H
 
-#include "core/arena.h"
+#include "pages/state.h"
 
 typedef enum uma_refill {
     UMA_FROM_HOLES, /* never grow: the program may be about to free what kernels made */

@@ -25,7 +25,7 @@ static int compare(const void *left, const void *right)
 static fingerprint_t *find_fingerprint(uma_arena_t *arena, const void *address, size_t size)
 {
     const fingerprint_t key = {.block = address, .size = size};
-    fingerprint_t **node = (fingerprint_t **)tfind(&key, &arena->fingerprints, compare);
+    fingerprint_t **node = (fingerprint_t **)tfind(&key, &arena->pages->fingerprints, compare);
     return node ? *node : NULL;
 }
 
@@ -36,7 +36,7 @@ arena_status_t uma_add_fingerprint(uma_arena_t *arena, const void *block, size_t
     fingerprint_t *fingerprint = malloc(sizeof *fingerprint);
     if (fingerprint)
         *fingerprint = (fingerprint_t){.block = block, .size = size};
-    if (fingerprint && tsearch(fingerprint, &arena->fingerprints, compare))
+    if (fingerprint && tsearch(fingerprint, &arena->pages->fingerprints, compare))
         return ARENA_OK;
     free(fingerprint);
     return uma_system_status(ENOMEM, "noting a promise");
@@ -45,14 +45,14 @@ arena_status_t uma_add_fingerprint(uma_arena_t *arena, const void *block, size_t
 void uma_drop_fingerprints(uma_arena_t *arena, const void *address, size_t size)
 {
     for (fingerprint_t *fingerprint; (fingerprint = find_fingerprint(arena, address, size));) {
-        tdelete(fingerprint, &arena->fingerprints, compare);
+        tdelete(fingerprint, &arena->pages->fingerprints, compare);
         free(fingerprint);
     }
 }
 
 void uma_end_promise(uma_arena_t *arena, uma_extent_t run)
 {
-    if (!arena->has_promises)
+    if (!arena->pages->has_promises)
         return;
     uma_remove_from_sets(run, UMA_READ_ONLY | UMA_SCRATCH | UMA_STAYS);
     uma_drop_fingerprints(arena, uma_extent_address(run), uma_extent_bytes(run));
@@ -60,18 +60,18 @@ void uma_end_promise(uma_arena_t *arena, uma_extent_t run)
 
 void uma_end_all_promises(uma_arena_t *arena)
 {
-    if (!arena->has_promises)
+    if (!arena->pages->has_promises)
         return;
     uma_empty_sets(arena, UMA_READ_ONLY | UMA_SCRATCH | UMA_STAYS);
-    tdestroy(arena->fingerprints, free);
-    arena->fingerprints = NULL;
-    arena->has_promises = false;
+    tdestroy(arena->pages->fingerprints, free);
+    arena->pages->fingerprints = NULL;
+    arena->pages->has_promises = false;
 }
 
 void uma_suspend_promises(uma_arena_t *arena, uma_segment_t *segment, const char *address,
                           size_t size)
 {
-    if (!arena->has_promises)
+    if (!arena->pages->has_promises)
         return;
     const uma_extent_t pages = uma_pages_under(segment, address, size);
     for (size_t page = pages.first; page < pages.end; page++)
@@ -116,14 +116,14 @@ static void verify(const void *node, VISIT visit, void *context)
 /* A debug arena brings read-only blocks back, to compare them. */
 void uma_start_promises(uma_arena_t *arena)
 {
-    if (!arena->has_promises)
+    if (!arena->pages->has_promises)
         return;
     UMA_EACH_EXTENT (promised, arena, .any = UMA_SCRATCH | (arena->debug ? 0 : UMA_READ_ONLY))
         uma_add_to_sets(promised, UMA_STAYS);
-    twalk_r(arena->fingerprints, arm, arena);
+    twalk_r(arena->pages->fingerprints, arm, arena);
 }
 
 void uma_verify_promises(uma_arena_t *arena)
 {
-    twalk_r(arena->fingerprints, verify, arena);
+    twalk_r(arena->pages->fingerprints, verify, arena);
 }

@@ -1,9 +1,10 @@
 /* Which blocks are under a promise. A run's promise is kept in its pages' sets. A debug arena also
- * watches each read-only block, of any size, by a hash taken at hand-over. */
-#ifndef UMA_PROMISE_BOOK_H
-#define UMA_PROMISE_BOOK_H
+ * keeps a fingerprint of each read-only block, of any size: a hash taken at hand-over. */
+#ifndef UMA_PAGES_PROMISED_H
+#define UMA_PAGES_PROMISED_H
 
 #include "core/page_sets.h"
+#include "pages/state.h"
 
 /* The pages travel again, on this trip too. */
 void uma_end_promise(uma_arena_t *arena, uma_extent_t run);

@@ -2,7 +2,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include "base/error.h"
 #include "platform/cuda_driver.h"
 
 static arena_status_t status_of(int error)
@@ -109,7 +108,7 @@ static const char *cure_for_absence(int error)
     }
 }
 
-static arena_status_t probe(uma_gpu_t *gpu)
+static int probe(uma_gpu_t *gpu, const char **cure)
 {
     uma_cuda_scope_t scope;
     int count = 0;
@@ -128,13 +127,10 @@ static arena_status_t probe(uma_gpu_t *gpu)
         error = uma_driver_describe(gpu);
     leave(&scope);
 
-    const char *cure = cure_for_absence(error);
+    *cure = cure_for_absence(error);
     if (error == cudaErrorUnknown && !started)
-        cure = "check that the nvidia_uvm module is loaded, or reload it after a suspend";
-    if (cure)
-        return uma_fail(ARENA_ERR_UNSUPPORTED, "no usable GPU: CUDA error %d (%s); %s", error,
-                        error_text(error), cure);
-    return uma_cuda_status(error, "looking for a GPU");
+        *cure = "check that the nvidia_uvm module is loaded, or reload it after a suspend";
+    return error;
 }
 
 static int allocate(void **memory, size_t bytes)

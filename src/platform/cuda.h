@@ -9,6 +9,9 @@
 
 typedef struct CUevent_st *uma_event_t;
 
+/* What the probe gives in a build without the toolkit. */
+enum { UMA_BUILT_WITHOUT_CUDA = -1 };
+
 #define UMA_PER_THREAD_STREAM ((arena_stream_t)2)
 
 typedef struct uma_gpu {
@@ -33,8 +36,8 @@ typedef struct uma_cuda_scope {
 typedef enum uma_direction { UMA_UPLOAD, UMA_DOWNLOAD, UMA_EITHER_WAY } uma_direction_t;
 
 typedef struct uma_cuda_calls {
-    /* Describes the current GPU. ARENA_ERR_UNSUPPORTED if there is none to use. */
-    arena_status_t (*probe)(uma_gpu_t *gpu);
+    /* Describes the current GPU. If the error says that there is none to use, *cure is set. */
+    int (*probe)(uma_gpu_t *gpu, const char **cure);
     arena_status_t (*status_of)(int error);
     const char *(*error_text)(int error);
 

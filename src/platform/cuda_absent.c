@@ -1,15 +1,14 @@
 /* Takes the place of the CUDA files in a build without the toolkit. No GPU is ever found, so only
  * the probe is called. */
-#include "base/error.h"
 #include "platform/cuda.h"
 #include "platform/managed_memory.h"
 #include "platform/nvtx.h"
 
-static arena_status_t probe(uma_gpu_t *gpu)
+static int probe(uma_gpu_t *gpu, const char **cure)
 {
     (void)gpu;
-    return uma_fail(ARENA_ERR_UNSUPPORTED, "%s; rebuild it with the toolkit to use a GPU",
-                    uma_managed_veto());
+    *cure = "rebuild it with the toolkit to use a GPU";
+    return UMA_BUILT_WITHOUT_CUDA;
 }
 
 const uma_cuda_calls_t uma_cuda = {.probe = probe};

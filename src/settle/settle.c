@@ -7,6 +7,7 @@
 #include "gpu/fetch.h"
 #include "gpu/upload.h"
 #include "host/heap.h"
+#include "host/quarantine.h"
 #include "host/thread_cache.h"
 #include "pages/promised.h"
 
@@ -19,7 +20,7 @@ void uma_gather_free_blocks(uma_arena_t *arena)
 /* From here until the upload succeeds, the host's copy of the state is the true one. */
 static void take_over(uma_arena_t *arena)
 {
-    uma_kernels_t *kernels = &arena->kernels;
+    uma_kernels_t *kernels = &arena->gpu->kernels;
     if (uma_kernels_were_busy(arena)) {
         const uma_news_t *news = &kernels->image->news;
         size_t classes = 0;
@@ -27,13 +28,14 @@ static void take_over(uma_arena_t *arena)
             kernels->stale_rows[i] = (uint32_t)uma_max(kernels->stale_rows[i], news->rows_used[i]);
             classes += kernels->stale_rows[i] != 0;
         }
-        kernels->failures += news->failures;
-        kernels->failed_bytes += uma_min(news->failed_bytes, UMA_MAX_REQUEST);
-        kernels->largest_failure = uma_max(kernels->largest_failure, news->largest_failure);
-        kernels->classes_in_use = classes;
+        arena->shortfall->failures += news->failures;
+        arena->shortfall->failed_bytes += uma_min(news->failed_bytes, UMA_MAX_REQUEST);
+        arena->shortfall->largest_failure =
+            uma_max(arena->shortfall->largest_failure, news->largest_failure);
+        arena->shortfall->classes_in_use = classes;
         if (news->largest_failure <= arena->max_bytes)
-            kernels->widest_run =
-                uma_max(kernels->widest_run, uma_pages_for(news->largest_failure));
+            arena->pages->widest_run =
+                uma_max(arena->pages->widest_run, uma_pages_for(news->largest_failure));
 
         if (news->first_misuse)
             uma_block_mistake(arena, (uma_misuse_t)(news->first_misuse >> 56), ARENA_ON_DEVICE,
@@ -58,7 +60,7 @@ static void clear_record(uma_record_t *record)
 /* A page that is not the kernels', where they may have freed or resized the host's blocks. */
 static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
-    uma_record_t *record = &segment->records[page];
+    uma_record_t *record = &segment->gpu->records[page];
     if (record->changed && segment->pages[page].role == UMA_RUN_HEAD)
         uma_end_promise(arena, uma_pages_at(segment, page, segment->pages[page].pages));
     for (size_t word = 0; word < UMA_PAGE_WORDS; word++)
@@ -96,10 +98,10 @@ static void free_kernel_block(uma_arena_t *arena, uma_record_t *record, char *ad
 
 static void apply_host_marks(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
-    uint64_t *words = segment->bits[page];
-    for (size_t word = 0; word < UMA_PAGE_WORDS / 2; word++)
+    uint64_t *words = segment->marks[page];
+    for (size_t word = 0; word < UMA_BITMAP_WORDS; word++)
         for (; words[word]; words[word] &= words[word] - 1)
-            free_kernel_block(arena, &segment->records[page],
+            free_kernel_block(arena, &segment->gpu->records[page],
                               uma_page_address(segment, page) +
                                   (word * 64 + (size_t)__builtin_ctzll(words[word])) * UMA_GRAIN);
 }
@@ -107,7 +109,7 @@ static void apply_host_marks(uma_arena_t *arena, uma_segment_t *segment, size_t 
 /* Files a kernel's page, or run of pages, as used or as room. Returns how many pages. */
 static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
-    uma_record_t *record = &segment->records[page];
+    uma_record_t *record = &segment->gpu->records[page];
     const bool is_run = uma_kind(record->tag) == UMA_RUN;
     const bool is_small =
         uma_kind(record->tag) == UMA_SMALL &&
@@ -116,7 +118,7 @@ static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page
     if (!is_run || record->changed)
         uma_end_promise(arena, pages);
     if (is_run)
-        arena->kernels.widest_run = uma_max(arena->kernels.widest_run, uma_extent_pages(pages));
+        arena->pages->widest_run = uma_max(arena->pages->widest_run, uma_extent_pages(pages));
 
     if (is_run || is_small) {
         record->changed = 0;
@@ -142,7 +144,7 @@ static void apply_frees(uma_arena_t *arena)
             apply_host_marks(arena, marked.segment, page);
         uma_remove_from_sets(marked, UMA_MARKED);
     }
-    arena->kernels.host_has_marked = false;
+    arena->host->has_marks = false;
 
     UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
         uma_add_to_sets(used, UMA_FETCHED);
@@ -155,7 +157,7 @@ static void apply_frees(uma_arena_t *arena)
 static arena_status_t rebuild(uma_arena_t *arena, uma_refill_t refill)
 {
     const arena_status_t arranged = uma_arrange_room(arena, refill);
-    const arena_status_t uploaded = uma_upload_kernel_state(arena);
+    const arena_status_t uploaded = uma_upload_kernel_state(arena, arena->pages->wanted_room);
     return uploaded ? uploaded : arranged;
 }
 
@@ -176,9 +178,9 @@ static arena_status_t settle_fetched(uma_arena_t *arena, uma_refill_t refill)
 
 bool uma_host_needs_settling(const uma_arena_t *arena, uma_refill_t refill)
 {
-    const uma_kernels_t *kernels = &arena->kernels;
-    return kernels->upload_pending || kernels->host_has_marked ||
-           (refill != UMA_FROM_HOLES && kernels->room < kernels->wanted_room);
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    return kernels->upload_pending || arena->host->has_marks ||
+           (refill != UMA_FROM_HOLES && arena->pages->room < arena->pages->wanted_room);
 }
 
 arena_status_t uma_settle(uma_arena_t *arena, uma_refill_t refill)
@@ -199,57 +201,56 @@ arena_status_t uma_settle_if_needed(uma_arena_t *arena, uma_refill_t refill)
     return status ? status : settle_fetched(arena, refill);
 }
 
-static void forget_failures(uma_kernels_t *kernels)
+static void forget_failures(const uma_arena_t *arena)
 {
-    kernels->failures = kernels->failed_bytes = kernels->largest_failure = 0;
+    arena->shortfall->failures = arena->shortfall->failed_bytes =
+        arena->shortfall->largest_failure = 0;
 }
 
 arena_status_t uma_discard_kernel_blocks(uma_arena_t *arena)
 {
-    uma_kernels_t *kernels = &arena->kernels;
-    forget_failures(kernels);
+    forget_failures(arena);
     if (!uma_kernels_were_busy(arena) && !uma_host_needs_settling(arena, UMA_AS_FAR_AS_POSSIBLE) &&
         !uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNEL_USED}))
         return ARENA_OK;
     take_over(arena);
-    forget_failures(kernels);
+    forget_failures(arena);
     UMA_EACH_EXTENT (pages, arena, .any = UMA_FETCHED | UMA_KERNEL_USED) {
         for (size_t page = pages.first; page < pages.end; page++)
-            clear_record(&pages.segment->records[page]);
+            clear_record(&pages.segment->gpu->records[page]);
         uma_add_to_sets(pages, UMA_FETCHED);
     }
     UMA_EACH_EXTENT (marked, arena, .any = UMA_MARKED)
-        memset(marked.segment->bits[marked.first], 0,
-               uma_extent_pages(marked) * sizeof *marked.segment->bits);
+        memset(marked.segment->marks[marked.first], 0,
+               uma_extent_pages(marked) * sizeof *marked.segment->marks);
     apply_frees(arena);
     return rebuild(arena, UMA_FROM_HOLES);
 }
 
 arena_status_t uma_report_kernel_failures(uma_arena_t *arena)
 {
-    uma_kernels_t *kernels = &arena->kernels;
-    if (!kernels->failures)
+    if (!arena->shortfall->failures)
         return ARENA_OK;
     /* Each class in use may leave a page unfinished on each stripe. */
-    const size_t needed = uma_pages_for(kernels->failed_bytes);
-    const size_t slack =
-        kernels->classes_in_use * uma_stripes_for(2 * (kernels->wanted_room + needed));
+    const size_t needed = uma_pages_for(arena->shortfall->failed_bytes);
+    const size_t slack = arena->shortfall->classes_in_use *
+                         uma_stripes_for(2 * (arena->pages->wanted_room + needed));
     const size_t more = (needed + slack) << UMA_PAGE_SHIFT;
-    const size_t total = (kernels->wanted_room << UMA_PAGE_SHIFT) + more;
+    const size_t total = (arena->pages->wanted_room << UMA_PAGE_SHIFT) + more;
     const size_t used = uma_count_pages(arena, (uma_filter_t){.any = UMA_HOST_USED})
                         << UMA_PAGE_SHIFT;
     char cure[192];
-    if (kernels->largest_failure > arena->max_bytes)
+    if (arena->shortfall->largest_failure > arena->max_bytes)
         snprintf(cure, sizeof cure,
                  "one asked for %s, past max_bytes of %s, which no arena_reserve() can give: check "
                  "that size",
-                 UMA_BYTES(kernels->largest_failure), UMA_BYTES(arena->max_bytes));
+                 UMA_BYTES(arena->shortfall->largest_failure), UMA_BYTES(arena->max_bytes));
     else
         snprintf(cure, sizeof cure, "reserve at least %s more with arena_reserve(arena, %zu)%s",
                  UMA_BYTES(more), total,
                  used + total > arena->max_bytes ? ", in an arena with a larger max_bytes" : "");
-    const size_t failures = kernels->failures;
-    forget_failures(kernels);
+    const size_t failures = arena->shortfall->failures;
+    forget_failures(arena);
     return uma_fail(ARENA_ERR_KERNEL_OUT_OF_MEMORY, "%s kernel allocation%s failed in %s: %s",
                     UMA_COUNT(failures), failures == 1 ? "" : "s", arena->title, cure);
 }

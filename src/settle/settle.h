@@ -1,10 +1,15 @@
 /* Settling brings the two allocators to one view of the heap: it applies the frees that crossed
  * sides, takes back the kernels' empty pages and renews their room. The caller has waited for the
  * arena's streams, and afterwards restores the views. */
-#ifndef UMA_SETTLE_H
-#define UMA_SETTLE_H
+#ifndef UMA_SETTLE_SETTLE_H
+#define UMA_SETTLE_SETTLE_H
 
 #include "pages/kernel_room.h"
+
+/* Kernels' failed allocations, not yet reported. */
+typedef struct uma_shortfall {
+    size_t failures, failed_bytes, largest_failure, classes_in_use;
+} uma_shortfall_t;
 
 /* Returns to the heap the blocks that threads' caches and the quarantine hold. */
 void uma_gather_free_blocks(uma_arena_t *arena);

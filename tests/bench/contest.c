@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/report.h"
+#include "report.h"
 
 /* A turn that includes the start of a process may have to wait for CUDA. */
 enum { START_PATIENCE_S = 10, MAX_HANGS = 2 };

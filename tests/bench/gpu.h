@@ -7,7 +7,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "api/report.h"
+#include "report.h"
 
 /* Exits as skipped if there is none. */
 static inline void announce_gpu(const char *program, const char *backend)

@@ -1,4 +1,4 @@
-#include "api/report.h"
+#include "report.h"
 
 #include <errno.h>
 #include <stdio.h>

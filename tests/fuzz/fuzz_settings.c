@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "base/text.h"
 #include "fake_cuda/fake_cuda.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -41,7 +41,7 @@ breaking "a thread's cache outlives destroy" \
 
 caught_by test_threads 'while_the_gpu_owns_the_arena [HOPPER MIRROR]'
 breaking "a thread's cache stays in use after hand-over" \
-    src/host/thread_cache.c drain 'cache->key = &uma_no_cache;' ''
+    src/host/thread_cache.c drain 'cache->key.handle = &uma_no_handle;' ''
 
 # ---- The kernels' search ----
 

@@ -2,6 +2,8 @@
 #include "core/address_map.h"
 #include "core/registry.h"
 #include "errands.h"
+#include "gpu/state.h"
+#include "host/state.h"
 #include "pages/holes.h"
 
 enum { PAGE = UMA_PAGE_BYTES, SMALL = 48, RUN_PAGES = 3 };
@@ -106,7 +108,7 @@ static void damage_to_the_hosts_small_page_is_caught(void)
     const place_t small = place_new(ARENA_ON_HOST, SMALL);
     const size_t past = PAGE / SMALL;
     uma_page_t *page = small.page;
-    uint64_t *bits = small.segment->bits[small.index];
+    uint64_t *bits = small.segment->taken[small.index];
     round_trip(arena);
 
     EXPECT_CAUGHT(page->size_class, UMA_CLASSES, small.address, "a page in use has no size class");
@@ -124,7 +126,7 @@ static void damage_to_the_free_lists_is_caught(void)
     static const char problem[] = "the lists of free memory disagree with the pages";
     const place_t small = place_new(ARENA_ON_HOST, SMALL);
     uma_arena_t *state = uma_find_arena(arena, __func__);
-    uma_page_t **open = state->open_pages, **holes = state->holes;
+    uma_page_t **open = state->host->open_pages, **holes = state->pages->holes;
     while (!*holes)
         holes++;
 
@@ -140,7 +142,7 @@ static void damage_to_a_kernels_small_page_is_caught(void)
 {
     const place_t small = place_new(ARENA_ON_DEVICE, SMALL);
     const size_t past = PAGE / SMALL;
-    uma_record_t *record = &small.segment->records[small.index];
+    uma_record_t *record = &small.segment->gpu->records[small.index];
     const uint64_t tag = record->tag;
 
     EXPECT_CAUGHT(record->tag, UMA_VACANT, small.address, "a kernel's empty page has blocks");
@@ -163,7 +165,7 @@ static void damage_to_a_kernels_run_is_caught(void)
     static const char too_long[] = "a kernel's run has the wrong length";
     static const char overlaps[] = "a kernel's run overlaps other pages";
     const place_t run = place_new(ARENA_ON_DEVICE, RUN_PAGES * PAGE);
-    uma_record_t *record = &run.segment->records[run.index];
+    uma_record_t *record = &run.segment->gpu->records[run.index];
     const uintptr_t address = (uintptr_t)run.address;
 
     EXPECT_CAUGHT(record->tag, uma_tag(address, uma_run_shape(0)), run.address, too_long);
@@ -181,7 +183,7 @@ static void a_kernels_wild_write_is_caught_while_the_gpu_is_the_owner(void)
     assert_ok(arena_to_device(arena, 0));
     kernel_free(arena, run.address);
     assert_ok(arena_check(arena));
-    kernel_write(&run.segment->device_records[run.index].tag, &wild, sizeof wild);
+    kernel_write(&run.segment->gpu->device_records[run.index].tag, &wild, sizeof wild);
     expect_corrupt(run.address, "a kernel has taken a page of the host's");
     arena_destroy(arena);
 }

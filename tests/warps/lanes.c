@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/arena.h"
+#include "state.h"
 
 enum { SWITCH_ODDS = 3, IMPATIENCE_ODDS = 8, THREAD_SWITCH_ODDS = 256 };
 enum { LONG_PATIENCE = 2048, SHORT_PATIENCE = 128 };

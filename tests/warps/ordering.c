@@ -3,7 +3,7 @@
  * - The publisher catches up with the warp at a release fence, and every write releases its clock.
  * - The observer acquires at every read, and the warp catches up with it at an acquire fence.
  * So a write publishes what came before the last fence, and nothing since. */
-#include "core/arena.h"
+#include "state.h"
 #include "support/sanitizers.h"
 
 void warps_begin_ordering(worker_t *worker)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/arena.h"
+#include "state.h"
 
 /* Now and then a warp sleeps while the others get far ahead, which is what an ABA needs. */
 enum { SLEEP_ODDS = 1024, LONGEST_SLEEP = 8192 };

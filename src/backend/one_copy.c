@@ -1,0 +1,28 @@
+#include "backend/one_copy.h"
+
+#include "base/error.h"
+
+/* CUDA aligns to only 256 bytes. */
+arena_status_t uma_acquire_one_copy(uma_memory_t *memory, int (*allocate)(void **, size_t),
+                                    const char *doing)
+{
+    const int error = allocate(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
+    char *start = memory->allocation;
+    if (!error)
+        memory->base = start + -(uintptr_t)start % UMA_SEGMENT_ALIGNMENT;
+    return uma_cuda_status(error, doing);
+}
+
+arena_status_t uma_read_one_copy(const uma_memory_t *memory, size_t offset, void *to, size_t bytes,
+                                 arena_stream_t stream)
+{
+    return uma_cuda_status(uma_cuda.copy(to, memory->base + offset, bytes, UMA_EITHER_WAY, stream),
+                           "copying bytes");
+}
+
+arena_status_t uma_write_one_copy(const uma_memory_t *memory, size_t offset, const void *from,
+                                  size_t bytes, arena_stream_t stream)
+{
+    return uma_cuda_status(
+        uma_cuda.copy(memory->base + offset, from, bytes, UMA_EITHER_WAY, stream), "copying bytes");
+}

@@ -1,0 +1,68 @@
+/* Every lock of the library's has a rank, and a thread takes locks in rising rank only. Only the
+ * fork handlers hold two of one rank, and they take every lock (api/fork.c). No code of the
+ * program's, such as an error handler or a FILE's callbacks, runs while a lock is held. */
+#ifndef UMA_BASE_MUTEX_H
+#define UMA_BASE_MUTEX_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "base/assertions.h"
+
+typedef enum uma_rank {
+    UMA_LIFETIME_RANK, /* keeps an arena alive while an exiting thread returns its blocks */
+    UMA_REGISTRY_RANK,
+    UMA_ARENA_RANK,
+    UMA_SERVICE_RANK, /* its holder may try an arena's lock, but never waits for one */
+    UMA_HANDLER_RANK,
+    UMA_RANKS
+} uma_rank_t;
+
+typedef struct uma_mutex {
+    pthread_mutex_t native;
+    uma_rank_t rank;
+} uma_mutex_t;
+
+#define UMA_MUTEX(rank)                                                                            \
+    {                                                                                              \
+        PTHREAD_MUTEX_INITIALIZER, rank                                                            \
+    }
+
+/* These three count the thread's locks, and are called only in builds with assertions. */
+void uma_count_held(uma_rank_t rank, int change);
+bool uma_holds_rank_from(uma_rank_t lowest);
+bool uma_holds_rank(uma_rank_t rank);
+
+#define UMA_ASSERT_NO_LOCK() UMA_ASSERT(!uma_holds_rank_from(UMA_LIFETIME_RANK))
+
+static inline void uma_mutex_lock_beside_equals(uma_mutex_t *mutex)
+{
+    UMA_ASSERT(!uma_holds_rank_from((uma_rank_t)(mutex->rank + 1)));
+    pthread_mutex_lock(&mutex->native);
+    if (UMA_ASSERTS)
+        uma_count_held(mutex->rank, 1);
+}
+
+static inline void uma_mutex_lock(uma_mutex_t *mutex)
+{
+    UMA_ASSERT(!uma_holds_rank(mutex->rank));
+    uma_mutex_lock_beside_equals(mutex);
+}
+
+/* Never waits, so it is exempt from the order. */
+static inline bool uma_mutex_try(uma_mutex_t *mutex)
+{
+    const bool is_taken = pthread_mutex_trylock(&mutex->native) == 0;
+    if (UMA_ASSERTS && is_taken)
+        uma_count_held(mutex->rank, 1);
+    return is_taken;
+}
+
+static inline void uma_mutex_unlock(uma_mutex_t *mutex)
+{
+    if (UMA_ASSERTS)
+        uma_count_held(mutex->rank, -1);
+    pthread_mutex_unlock(&mutex->native);
+}
+
+#endif
