@@ -121,7 +121,9 @@ typedef struct arena_stats {
     size_t kernel_bytes;      /* the room that hand-over and sync restore */
     size_t max_bytes;
     size_t segments;
-    size_t spare[8];
+    size_t kernel_peak_bytes;        /* the most that kernels' pages held at any hand-over or sync */
+    size_t kernel_wait_microseconds; /* that kernels have waited for the room to grow */
+    size_t spare[6];
 } arena_stats_t;
 
 typedef struct arena_escape {
