@@ -82,7 +82,7 @@ static bool is_small(request_t request)
     return request.capacity <= UMA_MAX_SMALL && request.alignment <= UMA_MAX_SMALL;
 }
 
-static uma_block_t pop_for(uma_cache_t *cache, request_t request)
+FAST_PATH uma_block_t pop_for(uma_cache_t *cache, request_t request)
 {
     const uint32_t size_class = uma_class_of((uint32_t)padded_bytes(request));
     return (uma_block_t){pop(cache, size_class), uma_class_bytes(size_class), false};
@@ -124,23 +124,32 @@ static arena_status_t take_under_lock(uma_arena_t *arena, uma_cache_t *cache, re
     return status;
 }
 
-SLOW_PATH void *allocate(arena_t *handle, request_t request, const char *function)
+/* Publishes no failure, as the caller may have another way. *status says why the result is NULL. */
+FAST_PATH void *try_to_allocate(arena_t *handle, request_t request, const char *function,
+                                arena_status_t *status)
 {
     uma_cache_t *cache = NULL;
     uma_arena_t *arena = uma_select_cache(handle, function, &cache);
-    if (!arena)
-        return uma_null_because(ARENA_ERR_INVALID);
+    *status = arena ? ARENA_OK : ARENA_ERR_INVALID;
     uma_block_t block = {0};
     if (cache && is_small(request) && uma_cache_serves(cache, handle))
         block = pop_for(cache, request);
-    const arena_status_t status =
-        block.address ? ARENA_OK : take_under_lock(arena, cache, request, &block);
-    if (!block.address)
-        return uma_null_because(status);
+    if (arena && !block.address)
+        *status = take_under_lock(arena, cache, request, &block);
     /* The slack too, or the escape scan would see stale pointers there. */
-    if (request.zeroed && !block.is_zero)
+    if (block.address && request.zeroed && !block.is_zero)
         memset(block.address, 0, block.bytes);
     return block.address;
+}
+
+/* Takes no request_t, as passing one through memory would add half to a cached block's cost. */
+SLOW_PATH void *allocate(arena_t *handle, size_t size, size_t alignment, bool zeroed,
+                         const char *function)
+{
+    arena_status_t status;
+    void *block =
+        try_to_allocate(handle, (request_t){size, size, alignment, zeroed}, function, &status);
+    return block ? block : uma_null_because(status);
 }
 
 FAST_PATH void *pop_small(const arena_t *handle, size_t size, uint32_t *size_class)
@@ -154,7 +163,7 @@ FAST_PATH void *pop_small(const arena_t *handle, size_t size, uint32_t *size_cla
 
 SLOW_PATH void *allocate_plain(arena_t *handle, size_t size)
 {
-    return allocate(handle, (request_t){size, size, UMA_GRAIN, false}, "arena_alloc");
+    return allocate(handle, size, UMA_GRAIN, false, "arena_alloc");
 }
 
 void *arena_alloc(arena_t *arena, size_t size)
@@ -177,7 +186,7 @@ void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
 {
     if (!is_valid_alignment(alignment))
         return uma_null_because(ARENA_ERR_INVALID);
-    return allocate(arena, (request_t){size, size, alignment, false}, __func__);
+    return allocate(arena, size, alignment, false, __func__);
 }
 
 void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_t size)
@@ -194,7 +203,7 @@ void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_
     void *block = alignment <= UMA_GRAIN ? pop_small(arena, total, &size_class) : NULL;
     if (LIKELY(block))
         return memset(block, 0, uma_class_bytes(size_class));
-    return allocate(arena, (request_t){total, total, alignment, true}, "arena_calloc");
+    return allocate(arena, total, alignment, true, "arena_calloc");
 }
 
 void *arena_calloc(arena_t *arena, size_t count, size_t size)
@@ -268,16 +277,19 @@ void arena_free(arena_t *arena, void *block)
 
 /* ---- Sizes and resizing ---- */
 
-/* The size of the host's block, or 0 if finding it takes the lock. What is read here stays fixed
- * while the block lives. */
+/* The size of the host's block that starts here, or 0 if there is none or finding it takes the
+ * lock. What is read here stays fixed while the block lives. */
 FAST_PATH size_t quick_size(const arena_t *handle, const void *block)
 {
     const uma_cache_t *cache = uma_quick_cache();
     if (!LIKELY(uma_cache_serves(cache, handle)))
         return 0;
     const uint32_t size_class = cached_class_of(cache, block);
-    if (size_class < UMA_CLASSES)
-        return uma_class_bytes(size_class);
+    if (size_class < UMA_CLASSES) {
+        const uint32_t bytes = uma_class_bytes(size_class), offset = uma_offset_in_page(block);
+        const bool starts_block = uma_blocks_in(size_class, offset) * bytes == offset;
+        return LIKELY(starts_block && offset + bytes <= UMA_PAGE_BYTES) ? bytes : 0;
+    }
     const uma_segment_t *segment =
         uma_offset_in_page(block) ? NULL : uma_own_segment_of(cache->arena, block);
     if (!segment || cache->arena->pages->has_promises)
@@ -289,7 +301,7 @@ FAST_PATH size_t quick_size(const arena_t *handle, const void *block)
 size_t arena_usable_size(arena_t *arena, const void *block)
 {
     size_t size = quick_size(arena, block);
-    if (size > UMA_MAX_SMALL || (size && uma_offset_in_page(block) % (uint32_t)size == 0))
+    if (size)
         return size;
     uma_cache_t *cache = NULL;
     uma_arena_t *state = block ? uma_select_cache(arena, __func__, &cache) : NULL;
@@ -297,11 +309,11 @@ size_t arena_usable_size(arena_t *arena, const void *block)
         return 0;
     uma_found_t found;
     uma_lock(state);
-    uma_look_up_anywhere(state, block, &found);
-    if (!found.bytes || uma_find_size(state, block, &found, &size))
-        size = 0;
+    arena_status_t status = uma_look_up_anywhere(state, block, &found);
+    if (!status && found.bytes)
+        status = uma_find_size(state, block, &found, &size);
     uma_unlock(state);
-    return size;
+    return uma_publish_failure(status) ? 0 : size;
 }
 
 static bool suits(size_t block_bytes, size_t size)
@@ -343,7 +355,7 @@ SLOW_PATH void *resize(arena_t *handle, void *block, size_t size)
     if (!arena)
         return uma_null_because(ARENA_ERR_INVALID);
     size_t held = quick_size(handle, block);
-    if (!held || held > UMA_MAX_SMALL || uma_offset_in_page(block) % (uint32_t)held) {
+    if (!held || held > UMA_MAX_SMALL) {
         bool resized = false;
         uma_lock(arena);
         const arena_status_t status = resize_in_place(arena, block, size, &held, &resized);
@@ -355,13 +367,14 @@ SLOW_PATH void *resize(arena_t *handle, void *block, size_t size)
     /* Growth by half keeps the copying linear. */
     request_t request = {size, size > held ? uma_max(size, held + held / 2) : size, UMA_GRAIN,
                          false};
-    void *moved = allocate(handle, request, function);
+    arena_status_t status;
+    void *moved = try_to_allocate(handle, request, function, &status);
     if (!moved && request.capacity > size) {
         request.capacity = size;
-        moved = allocate(handle, request, function);
+        moved = try_to_allocate(handle, request, function, &status);
     }
     if (!moved)
-        return size <= held ? block : NULL;
+        return size <= held ? block : uma_null_because(status);
     memcpy(moved, block, uma_min(held, size));
     arena_free(handle, block);
     return moved;

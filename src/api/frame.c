@@ -25,7 +25,7 @@ arena_status_t uma_end(const uma_call_t *call, arena_status_t status)
     if (uma_nvtx.pop_range)
         uma_nvtx.pop_range();
     uma_unlock(call->arena);
-    return status;
+    return uma_publish_failure(status);
 }
 
 arena_status_t uma_begin_on_stream(uma_call_t *call, const arena_t *handle, arena_stream_t stream,

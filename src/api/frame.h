@@ -9,7 +9,7 @@ typedef struct uma_call {
     uma_gpu_scope_t scope;
 } uma_call_t;
 
-/* End the call even if beginning it failed. Ending returns `status`. */
+/* End the call even if beginning it failed. Ending publishes a failure, and returns `status`. */
 arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *function);
 arena_status_t uma_end(const uma_call_t *call, arena_status_t status);
 

@@ -9,7 +9,7 @@
 
 #define PREFIX "umarena: "
 
-static _Thread_local char last_error[UMA_MESSAGE_BYTES];
+static _Thread_local char recorded[UMA_MESSAGE_BYTES], published[UMA_MESSAGE_BYTES];
 
 static uma_mutex_t handler_lock = UMA_MUTEX(UMA_HANDLER_RANK);
 static arena_error_handler_t handler;
@@ -23,8 +23,20 @@ arena_status_t uma_fail(arena_status_t status, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    snprintf(last_error, sizeof last_error, PREFIX "%s", text);
+    snprintf(recorded, sizeof recorded, PREFIX "%s", text);
     return status;
+}
+
+arena_status_t uma_publish_failure(arena_status_t status)
+{
+    if (status)
+        memcpy(published, recorded, sizeof published);
+    return status;
+}
+
+void uma_restore_last_error(const char *message)
+{
+    snprintf(published, sizeof published, "%s", message);
 }
 
 arena_status_t uma_cuda_status(int error, const char *doing)
@@ -63,31 +75,31 @@ arena_status_t uma_system_status(int error, const char *doing)
 uma_failure_t uma_remember_failure(arena_status_t status)
 {
     uma_failure_t failure = {.status = status};
-    memcpy(failure.message, last_error, sizeof last_error);
+    memcpy(failure.message, recorded, sizeof recorded);
     return failure;
 }
 
 arena_status_t uma_recall_failure(const uma_failure_t *failure)
 {
-    memcpy(last_error, failure->message, sizeof last_error);
+    memcpy(recorded, failure->message, sizeof recorded);
     return failure->status;
 }
 
 void uma_error_mention(const char *title)
 {
-    const size_t length = strlen(last_error);
-    if (!strstr(last_error, title))
-        snprintf(last_error + length, sizeof last_error - length, " (in %s)", title);
+    const size_t length = strlen(recorded);
+    if (!strstr(recorded, title))
+        snprintf(recorded + length, sizeof recorded - length, " (in %s)", title);
 }
 
 const char *uma_error_cause(void)
 {
-    return last_error[0] ? last_error + strlen(PREFIX) : last_error;
+    return recorded[0] ? recorded + strlen(PREFIX) : recorded;
 }
 
 void *uma_null_because(arena_status_t status)
 {
-    switch (status) {
+    switch (uma_publish_failure(status)) {
     case ARENA_ERR_INVALID:
     case ARENA_ERR_BAD_FREE:
     case ARENA_ERR_OVERRUN:
@@ -127,12 +139,14 @@ void uma_raise(arena_status_t status, const char *text)
     uma_error_unlock();
 
     /* The handler's own calls may fail, so it gets a copy. */
-    const uma_failure_t failure = uma_remember_failure(uma_fail(status, "%s", text));
+    const uma_failure_t failure =
+        uma_remember_failure(uma_publish_failure(uma_fail(status, "%s", text)));
     if (!call) {
         fprintf(stderr, "%s\n", failure.message);
         abort();
     }
     call(status, failure.message, context);
+    uma_recall_failure(&failure);
 }
 
 arena_status_t arena_set_error_handler(arena_error_handler_t new_handler, void *context)
@@ -146,7 +160,7 @@ arena_status_t arena_set_error_handler(arena_error_handler_t new_handler, void *
 
 const char *arena_last_error(void)
 {
-    return last_error;
+    return published;
 }
 
 const char *arena_status_name(arena_status_t status)

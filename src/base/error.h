@@ -1,4 +1,7 @@
-/* The thread's last failure, and the handler for a program's mistakes. */
+/* The thread's last failure, and the handler for a program's mistakes.
+ *
+ * Any layer may record a failure, which a layer above may then get around. So arena_last_error()
+ * changes only when the failure is published, as a public call gives up. Success costs nothing. */
 #ifndef UMA_BASE_ERROR_H
 #define UMA_BASE_ERROR_H
 
@@ -13,6 +16,13 @@ enum { UMA_MESSAGE_BYTES = 512 };
 
 /* Records the cause and cure, and returns `status`. */
 arena_status_t uma_fail(arena_status_t status, const char *format, ...) UMA_PRINTF(2);
+
+/* Unless `status` is ARENA_OK, makes the recorded failure arena_last_error(). Returns `status`.
+ * uma_null_because, uma_raise and the frame's uma_end do it for their callers. */
+arena_status_t uma_publish_failure(arena_status_t status);
+
+/* For a public call that gets around the failure of another: puts back an earlier last error. */
+void uma_restore_last_error(const char *message);
 
 /* Each returns ARENA_OK if `error` is 0. `doing` completes "failed while ...". */
 arena_status_t uma_cuda_status(int error, const char *doing);
@@ -33,10 +43,10 @@ void uma_error_mention(const char *title);
 /* The last failure without the library's name, for quoting in another message. */
 const char *uma_error_cause(void);
 
-/* Sets errno to match, and returns NULL. */
+/* Publishes the failure, sets errno to match, and returns NULL. */
 void *uma_null_because(arena_status_t status);
 
-/* Records a mistake and calls the handler. No lock may be held. */
+/* Publishes a mistake and calls the handler. No lock may be held. */
 void uma_raise(arena_status_t status, const char *text);
 
 void uma_error_lock(void);

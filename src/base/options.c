@@ -161,9 +161,8 @@ static arena_status_t validate_options(const arena_options_t *options)
     return ARENA_OK;
 }
 
-arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *settings)
+static arena_status_t complete_settings(arena_options_t *settings)
 {
-    *settings = given ? *given : (arena_options_t){0};
     arena_status_t status = validate_options(settings);
     if (!status)
         status = read_bytes("ARENA_MAX_BYTES", &settings->max_bytes);
@@ -183,4 +182,11 @@ arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *
     if (on)
         settings->flags |= ARENA_DEBUG;
     return ARENA_OK;
+}
+
+/* No caller can get around a bad setting, so the failure is published at once. */
+arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *settings)
+{
+    *settings = given ? *given : (arena_options_t){0};
+    return uma_publish_failure(complete_settings(settings));
 }

@@ -11,11 +11,13 @@ arena_status_t uma_map_prepare(const uma_segment_t *segment)
 {
     const uintptr_t base = (uintptr_t)segment->memory.base;
     const uintptr_t last = (base + segment->memory.bytes - 1) >> UMA_LEAF_SHIFT;
+    /* No smaller step gets around this, so it is published at once. */
     if (last >= UMA_LEAVES)
-        return uma_fail(ARENA_ERR_UNSUPPORTED,
-                        "a segment landed at %p, and only 48-bit addresses are supported: turn off "
-                        "five-level paging for this process",
-                        (void *)segment->memory.base);
+        return uma_publish_failure(
+            uma_fail(ARENA_ERR_UNSUPPORTED,
+                     "a segment landed at %p, and only 48-bit addresses are supported: turn off "
+                     "five-level paging for this process",
+                     (void *)segment->memory.base));
     for (uintptr_t index = base >> UMA_LEAF_SHIFT; index <= last; index++) {
         if (uma_leaves[index])
             continue;

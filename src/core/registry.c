@@ -78,6 +78,8 @@ uma_arena_t *uma_find_arena(const arena_t *handle, const char *function)
                  "%s() got %p, which is no arena or a destroyed one: pass what arena_create() "
                  "returned, before arena_destroy()",
                  function, (const void *)handle);
+    if (!arena)
+        uma_publish_failure(ARENA_ERR_INVALID);
     return arena;
 }
 
@@ -91,8 +93,9 @@ void uma_each_arena(void (*visit)(uma_arena_t *arena))
 bool uma_stop_using(const arena_t *arena)
 {
     if (arena == uma_default_arena) {
-        uma_fail(ARENA_ERR_INVALID,
-                 "the default arena is never destroyed: use arena_reset() to free its blocks");
+        uma_publish_failure(
+            uma_fail(ARENA_ERR_INVALID,
+                     "the default arena is never destroyed: use arena_reset() to free its blocks"));
         return false;
     }
     if (uma_used_arena == arena)

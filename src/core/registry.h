@@ -9,7 +9,7 @@
 bool uma_register(uma_arena_t *arena, arena_t *handle);
 void uma_unregister(const uma_arena_t *arena);
 
-/* NULL, with a message, if the handle is not a living arena's. */
+/* NULL, with a published failure, if the handle is not a living arena's. */
 uma_arena_t *uma_find_arena(const arena_t *handle, const char *function);
 
 /* The process's arena, and the one that this thread has named with arena_use. Either may be NULL.

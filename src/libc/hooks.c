@@ -9,18 +9,22 @@
 
 /* Threads that race each make one and all but the first destroy theirs. A lock would be simpler,
  * but a fork could leave it held. */
-arena_t *arena_default(void)
+static __attribute__((noinline)) arena_t *make_default(void)
 {
-    arena_t *first = atomic_load_explicit(&uma_default_arena, memory_order_acquire);
-    if (first)
-        return first;
-    arena_t *made = arena_create(&(arena_options_t){.name = "default"});
-    if (!made)
-        return uma_default_arena;
+    char earlier_error[UMA_MESSAGE_BYTES];
+    snprintf(earlier_error, sizeof earlier_error, "%s", arena_last_error());
+    arena_t *first = NULL, *made = arena_create(&(arena_options_t){.name = "default"});
     if (atomic_compare_exchange_strong(&uma_default_arena, &first, made))
         return made;
     arena_destroy(made);
+    uma_restore_last_error(earlier_error);
     return first;
+}
+
+arena_t *arena_default(void)
+{
+    arena_t *arena = atomic_load_explicit(&uma_default_arena, memory_order_acquire);
+    return arena ? arena : make_default();
 }
 
 arena_t *uma_current_arena(void)
