@@ -1,7 +1,8 @@
 # Tests of the real shared library in a process that exits, forks or unloads it.
 
 PROCESS_DIR := $(BUILD)/tests/process
-LINKED_PROCESS_TESTS := $(PROCESS_DIR)/frees_at_exit $(PROCESS_DIR)/forks_while_allocating
+LINKED_PROCESS_TESTS := $(addprefix $(PROCESS_DIR)/,frees_at_exit forks_while_allocating \
+    forks_while_creating)
 PROCESS_TESTS := $(LINKED_PROCESS_TESTS) $(PROCESS_DIR)/unloads_library
 
 $(LINKED_PROCESS_TESTS): PROCESS_LIBS = -L$(BUILD) -lumarena -Wl,-rpath,'$$ORIGIN/../..'

@@ -3,6 +3,7 @@
 #include "core/page_sets.h"
 #include "core/registry.h"
 #include "host/thread_cache.h"
+#include "platform/faults.h"
 #include "platform/os.h"
 
 static void lock_arena(uma_arena_t *arena)
@@ -21,10 +22,12 @@ static void lock_everything(void)
     uma_registry_lock();
     uma_each_arena(lock_arena);
     uma_error_lock();
+    uma_faults_lock();
 }
 
 static void unlock_everything(void)
 {
+    uma_faults_unlock();
     uma_error_unlock();
     uma_each_arena(unlock_arena);
     uma_registry_unlock();
@@ -53,14 +56,15 @@ static void in_child(void)
 
 static int registration_error;
 
-static void register_handlers(void)
+/* At load time, as some calls take a lock before any arena exists. Handlers that are registered
+ * later, as the program's are, run outside these locks and so may allocate. The first priority is
+ * left to whatever the library calls under its locks, such as a replacement for malloc. */
+__attribute__((constructor(102))) static void register_handlers(void)
 {
     registration_error = pthread_atfork(lock_everything, unlock_everything, in_child);
 }
 
 arena_status_t uma_prepare_for_fork(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_handlers);
     return uma_system_status(registration_error, "registering a fork handler");
 }

@@ -4,6 +4,7 @@
 
 #include <umarena/arena.h>
 
+/* Fails if the fork handlers could not be registered. */
 arena_status_t uma_prepare_for_fork(void);
 
 #endif

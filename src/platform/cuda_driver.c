@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
@@ -22,12 +21,13 @@
     X(cuMemUnmap)                                                                                  \
     X(cuMemSetAccess)
 
-#define DECLARE(function) __typeof__(function) *(function);
+/* Threads that race to load these all store the same values. So there is no lock, which a fork
+ * could leave held. */
+#define DECLARE(function) _Atomic(__typeof__(function) *)(function);
 static struct {
     DRIVER_FUNCTIONS(DECLARE)
 } driver;
 
-static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool loaded;
 
 static int find(const char *name, void *slot)
@@ -49,21 +49,27 @@ static int find(const char *name, void *slot)
 
 static int load(void)
 {
-#define DESCRIBE(function) {#function, (void *)&driver.function},
-    static const struct {
+    if (loaded)
+        return 0;
+#define DECLARE_PLAIN(function) __typeof__(function) *(function);
+    struct {
+        DRIVER_FUNCTIONS(DECLARE_PLAIN)
+    } found = {0};
+#define DESCRIBE(function) {#function, (void *)&found.function},
+    const struct {
         const char *name;
         void *slot;
     } functions[] = {DRIVER_FUNCTIONS(DESCRIBE)};
 
-    int error = 0;
-    if (loaded)
-        return 0;
-    pthread_mutex_lock(&load_lock);
-    for (size_t i = 0; !loaded && !error && i < sizeof functions / sizeof *functions; i++)
-        error = find(functions[i].name, functions[i].slot);
-    loaded = !error;
-    pthread_mutex_unlock(&load_lock);
-    return error;
+    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+        const int error = find(functions[i].name, functions[i].slot);
+        if (error)
+            return error;
+    }
+#define STORE(function) driver.function = found.function;
+    DRIVER_FUNCTIONS(STORE)
+    loaded = true;
+    return 0;
 }
 
 int uma_driver_describe(uma_gpu_t *gpu)

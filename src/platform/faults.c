@@ -49,10 +49,20 @@ static void on_fault(int number, siginfo_t *info, void *context)
     __asm__ volatile("");
 }
 
+void uma_faults_lock(void)
+{
+    pthread_mutex_lock(&install_lock);
+}
+
+void uma_faults_unlock(void)
+{
+    pthread_mutex_unlock(&install_lock);
+}
+
 void uma_explain_faults(uma_fault_explainer_t explainer)
 {
     struct sigaction current;
-    pthread_mutex_lock(&install_lock);
+    uma_faults_lock();
     if (sigaction(SIGSEGV, NULL, &current) == 0 && current.sa_sigaction != on_fault) {
         /* The earlier handler runs inside this one, and must find blocked what it asked for. */
         const int inherited = current.sa_flags & (SA_NODEFER | SA_RESTART);
@@ -63,5 +73,5 @@ void uma_explain_faults(uma_fault_explainer_t explainer)
         earlier = current;
         sigaction(SIGSEGV, &ours, NULL);
     }
-    pthread_mutex_unlock(&install_lock);
+    uma_faults_unlock();
 }
