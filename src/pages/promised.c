@@ -90,21 +90,25 @@ static uint64_t hash_of(const fingerprint_t *fingerprint)
     return hash;
 }
 
-static void arm(const void *node, VISIT visit, void *arena)
+static void arm(const void *node, VISIT visit, int depth)
 {
     fingerprint_t *fingerprint = *(fingerprint_t *const *)node;
-    (void)arena;
+    (void)depth;
     if (visit == postorder || visit == leaf) {
         fingerprint->hash = hash_of(fingerprint);
         fingerprint->armed = true;
     }
 }
 
-static void verify(const void *node, VISIT visit, void *context)
+/* twalk passes no context, and twalk_r needs glibc 2.30. */
+static _Thread_local uma_arena_t *arena_being_verified;
+
+static void verify(const void *node, VISIT visit, int depth)
 {
     fingerprint_t *fingerprint = *(fingerprint_t *const *)node;
-    uma_arena_t *arena = context;
+    uma_arena_t *arena = arena_being_verified;
     (void)visit;
+    (void)depth;
     if (fingerprint->armed && fingerprint->hash != hash_of(fingerprint))
         uma_mistake(arena, ARENA_ERR_BROKEN_PROMISE,
                     "broken promise: a kernel wrote to block %p in %s, which was promised "
@@ -120,10 +124,11 @@ void uma_start_promises(uma_arena_t *arena)
         return;
     UMA_EACH_EXTENT (promised, arena, .any = UMA_SCRATCH | (arena->debug ? 0 : UMA_READ_ONLY))
         uma_add_to_sets(promised, UMA_STAYS);
-    twalk_r(arena->pages->fingerprints, arm, arena);
+    twalk(arena->pages->fingerprints, arm);
 }
 
 void uma_verify_promises(uma_arena_t *arena)
 {
-    twalk_r(arena->pages->fingerprints, verify, arena);
+    arena_being_verified = arena;
+    twalk(arena->pages->fingerprints, verify);
 }
