@@ -4,6 +4,7 @@
 
 #include "api/frame.h"
 #include "core/address_map.h"
+#include "core/mistakes.h"
 #include "debug/redzones.h"
 #include "gpu/views.h"
 #include "host/walk.h"
@@ -64,16 +65,16 @@ void uma_print_escapes(uma_arena_t *arena)
     arena_escape_t escapes[PRINTED_ESCAPES];
     size_t found = 0;
     if (find(arena, escapes, PRINTED_ESCAPES, &found))
-        fprintf(stderr, "%s\n", arena_last_error());
+        uma_warn(arena, "%s", uma_error_cause());
     for (size_t i = 0; i < uma_min(found, PRINTED_ESCAPES); i++)
-        fprintf(stderr,
-                "umarena: escape: block %p of %s holds at offset %zu a pointer to host memory (%s, "
-                "%p): copy that into the arena before a kernel follows it\n",
-                escapes[i].holder, arena->title, escapes[i].offset,
-                arena_escape_kind_name(escapes[i].kind), escapes[i].target);
+        uma_warn(arena,
+                 "escape: block %p of %s holds at offset %zu a pointer to host memory (%s, "
+                 "%p): copy that into the arena before a kernel follows it",
+                 escapes[i].holder, arena->title, escapes[i].offset,
+                 arena_escape_kind_name(escapes[i].kind), escapes[i].target);
     if (found > PRINTED_ESCAPES)
-        fprintf(stderr, "umarena: and %s more escapes: list them with arena_find_escapes()\n",
-                UMA_COUNT(found - PRINTED_ESCAPES));
+        uma_warn(arena, "and %s more escapes: list them with arena_find_escapes()",
+                 UMA_COUNT(found - PRINTED_ESCAPES));
 }
 
 arena_status_t arena_find_escapes(arena_t *arena, arena_escape_t *escapes, size_t max,

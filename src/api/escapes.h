@@ -4,7 +4,7 @@
 
 #include "core/arena.h"
 
-/* Warns on stderr. The arena must be settled, and the host its owner. */
+/* Warns on stderr once the lock is released. The arena must be settled, and the host its owner. */
 void uma_print_escapes(uma_arena_t *arena);
 
 #endif

@@ -1,6 +1,7 @@
 #include "api/stats.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/fetch.h"
@@ -78,26 +79,70 @@ arena_status_t arena_stats(arena_t *arena, arena_stats_t *stats)
     return uma_end(&call, status);
 }
 
+typedef struct text {
+    char *bytes;
+    size_t length, capacity;
+} text_t;
+
+/* open_memstream would do, but it drops text without a word when memory runs out. */
+static ssize_t append(void *cookie, const char *bytes, size_t count)
+{
+    text_t *text = cookie;
+    if (count > text->capacity - text->length) {
+        const size_t capacity = 2 * (text->length + count);
+        char *grown = realloc(text->bytes, capacity);
+        if (!grown)
+            return 0;
+        text->bytes = grown;
+        text->capacity = capacity;
+    }
+    memcpy(text->bytes + text->length, bytes, count);
+    text->length += count;
+    return (ssize_t)count;
+}
+
+static arena_status_t render(uma_arena_t *arena, uma_census_writer_t write, FILE *memory)
+{
+    uma_census_t census;
+    const arena_status_t status = uma_take_census(arena, &census);
+    if (status)
+        return status;
+    if (memory)
+        write(arena, &census, memory);
+    const bool is_whole = memory && fflush(memory) == 0 && !ferror(memory);
+    return uma_system_status(is_whole ? 0 : ENOMEM, "composing a report");
+}
+
+static arena_status_t deliver(const text_t *text, FILE *file, const char *function)
+{
+    UMA_ASSERT_NO_LOCK();
+    if (fwrite(text->bytes, 1, text->length, file) == text->length && fflush(file) == 0 &&
+        !ferror(file))
+        return ARENA_OK;
+    char cause[64];
+    return uma_fail(ARENA_ERR_SYSTEM,
+                    "%s() could not write (%s): pass a file that is open for writing, on a disk "
+                    "with space",
+                    function, strerror_r(errno, cause, sizeof cause));
+}
+
 arena_status_t uma_write_census(arena_t *handle, FILE *file, uma_census_writer_t write,
                                 const char *function)
 {
+    /* Opened and closed outside the arena's lock: both wait for libc's list of files, which
+     * fflush(NULL) holds while it runs the program's callbacks. */
+    text_t text = {0};
+    FILE *memory = fopencookie(&text, "w", (cookie_io_functions_t){.write = append});
     uma_call_t call;
-    uma_census_t census;
     arena_status_t status = uma_begin(&call, handle, function);
     if (!status && !file)
         status = uma_fail(ARENA_ERR_INVALID, "%s() got a NULL file: check what fopen() returned",
                           function);
+    status = uma_end(&call, status ? status : render(call.arena, write, memory));
+    if (memory)
+        fclose(memory);
     if (!status)
-        status = uma_take_census(call.arena, &census);
-    if (status)
-        return uma_end(&call, status);
-    write(call.arena, &census, file);
-    if (fflush(file) != 0 || ferror(file)) {
-        char cause[64];
-        status = uma_fail(ARENA_ERR_SYSTEM,
-                          "%s() could not write (%s): pass a file that is open for writing, on a "
-                          "disk with space",
-                          function, strerror_r(errno, cause, sizeof cause));
-    }
-    return uma_end(&call, status);
+        status = uma_publish_failure(deliver(&text, file, function));
+    free(text.bytes);
+    return status;
 }

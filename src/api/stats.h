@@ -17,6 +17,7 @@ typedef struct uma_census {
  * allocating or launching. */
 arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census);
 
+/* Runs under the arena's lock, so its file is one in memory and never the program's. */
 typedef void (*uma_census_writer_t)(const uma_arena_t *arena, const uma_census_t *census,
                                     FILE *file);
 

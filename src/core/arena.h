@@ -15,6 +15,7 @@
 #include "base/mutex.h"
 
 enum { UMA_SETS = 12 }; /* core/page_sets.h names them */
+enum { UMA_WARNINGS_BYTES = 4096 };
 
 /* One bit for each grain of a page. */
 enum { UMA_BITMAP_WORDS = UMA_PAGE_BYTES / UMA_GRAIN / 64 };
@@ -62,7 +63,9 @@ typedef struct uma_arena {
     size_t slot_count; /* slots at and above it were never used */
     struct uma_cache_key *cache_keys;
 
-    /* The first mistake found under the lock, raised when it is released. */
+    /* Warnings and the first mistake found under the lock, which wait until it is released. */
+    size_t warnings_length;
+    char warnings[UMA_WARNINGS_BYTES];
     arena_status_t mistake;
     char mistake_text[UMA_MESSAGE_BYTES - 64];
 

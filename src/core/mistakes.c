@@ -19,22 +19,47 @@ void uma_lock(uma_arena_t *arena)
     uma_mutex_lock(&arena->lock);
 }
 
-static __attribute__((noinline)) void unlock_and_raise(uma_arena_t *arena)
+/* Works from copies, as the program's code may use the arena or destroy it. */
+static __attribute__((noinline)) void unlock_and_tell(uma_arena_t *arena)
 {
     const arena_status_t status = arena->mistake;
-    char text[sizeof arena->mistake_text];
+    const size_t warnings_length = arena->warnings_length;
+    char text[sizeof arena->mistake_text], warnings[sizeof arena->warnings];
     memcpy(text, arena->mistake_text, sizeof text);
+    memcpy(warnings, arena->warnings, warnings_length);
     arena->mistake = ARENA_OK;
+    arena->warnings_length = 0;
     uma_mutex_unlock(&arena->lock);
-    uma_raise(status, text);
+
+    UMA_ASSERT_NO_LOCK();
+    if (warnings_length) {
+        /* The call may have failed too, and has yet to publish why. */
+        const uma_failure_t failure = uma_remember_failure(ARENA_OK);
+        fwrite(warnings, 1, warnings_length, stderr);
+        uma_recall_failure(&failure);
+    }
+    if (status)
+        uma_raise(status, text);
 }
 
 void uma_unlock(uma_arena_t *arena)
 {
-    if (arena->mistake)
-        unlock_and_raise(arena);
+    if (arena->mistake || arena->warnings_length)
+        unlock_and_tell(arena);
     else
         uma_mutex_unlock(&arena->lock);
+}
+
+void uma_warn(uma_arena_t *arena, const char *format, ...)
+{
+    char line[UMA_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    char *end = arena->warnings + arena->warnings_length;
+    snprintf(end, sizeof arena->warnings - arena->warnings_length, "umarena: %s\n", line);
+    arena->warnings_length += strlen(end);
 }
 
 arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char *format, ...)

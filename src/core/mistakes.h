@@ -1,4 +1,5 @@
-/* A program's mistakes are found under the arena's lock, and raised once it is released. */
+/* A program's mistakes are found under the arena's lock, and told once it is released: a handler
+ * is the program's code, and so may be whatever stands behind stderr. */
 #ifndef UMA_CORE_MISTAKES_H
 #define UMA_CORE_MISTAKES_H
 
@@ -6,6 +7,9 @@
 
 void uma_lock(uma_arena_t *arena);
 void uma_unlock(uma_arena_t *arena);
+
+/* A line for stderr. What one hold of the lock adds beyond UMA_WARNINGS_BYTES is cut. */
+void uma_warn(uma_arena_t *arena, const char *format, ...) UMA_PRINTF(2);
 
 /* Each keeps the first mistake only, and returns the status of the one given. */
 arena_status_t uma_mistake(uma_arena_t *arena, arena_status_t status, const char *format, ...)

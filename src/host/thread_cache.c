@@ -91,6 +91,8 @@ static void drain(uma_cache_t *cache)
             give_back(cache, size_class, depth_of(cache, size_class));
 }
 
+/* A double free among the blocks goes to the handler, which may use any arena and so rearrange the
+ * thread's list. The cache must be off that list, and the caller must hold no place in it. */
 static void retire(uma_cache_t *cache)
 {
     uma_caches_lock();
@@ -110,18 +112,23 @@ static void retire(uma_cache_t *cache)
     free(cache);
 }
 
+/* NULL at the end of the thread's list. */
+static uma_cache_t *unlink_cache(uma_cache_t **link)
+{
+    uma_cache_t *cache = *link;
+    if (cache == &uma_no_cache)
+        return NULL;
+    *link = cache->next_of_thread;
+    return cache;
+}
+
 /* Later destructors may still allocate and free: they do so without a cache. */
 static void on_thread_exit(void *unused)
 {
     (void)unused;
-    uma_cache_t *cache = current_cache;
-    current_cache = &uma_no_cache;
     is_exiting = true;
-    while (cache != &uma_no_cache) {
-        uma_cache_t *next = cache->next_of_thread;
-        retire(cache);
-        cache = next;
-    }
+    while (current_cache != &uma_no_cache)
+        retire(unlink_cache(&current_cache));
 }
 
 static void make_exit_key(void)
@@ -163,39 +170,36 @@ static uma_cache_t *make_cache(uma_arena_t *arena)
     return cache;
 }
 
-/* Frees the caches of destroyed arenas, and the least recently used if the list is full. */
-static void evict_caches(void)
-{
-    size_t kept = 0;
-    for (uma_cache_t **link = &current_cache; *link != &uma_no_cache;) {
-        uma_cache_t *cache = *link;
-        if (cache->handle && ++kept < CACHES_PER_THREAD) {
-            link = &cache->next_of_thread;
-        } else {
-            *link = cache->next_of_thread;
-            retire(cache);
-        }
-    }
-}
-
-uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_cache_t **cache)
+static uma_cache_t *unlink_cache_for(const arena_t *handle)
 {
     uma_cache_t **link = &current_cache;
     while (*link != &uma_no_cache && (!handle || (*link)->handle != handle))
         link = &(*link)->next_of_thread;
-    uma_arena_t *arena = NULL;
-    if (*link != &uma_no_cache) {
-        *cache = *link;
-        *link = (*cache)->next_of_thread;
-        arena = (*cache)->arena;
-    } else {
-        *cache = NULL;
-        arena = uma_find_arena(handle, function);
-        if (!arena)
-            return NULL;
-        evict_caches();
-        *cache = make_cache(arena);
+    return unlink_cache(link);
+}
+
+/* The cache of a destroyed arena, or the least recently used if the list is full, or NULL. */
+static uma_cache_t *unlink_surplus_cache(void)
+{
+    uma_cache_t **link = &current_cache;
+    for (size_t place = 1; *link != &uma_no_cache && (*link)->handle && place < CACHES_PER_THREAD;
+         place++)
+        link = &(*link)->next_of_thread;
+    return unlink_cache(link);
+}
+
+uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_cache_t **cache)
+{
+    /* Each retirement may run the handler, so the search starts again after it. */
+    while (!(*cache = unlink_cache_for(handle))) {
+        uma_cache_t *surplus = unlink_surplus_cache();
+        if (!surplus)
+            break;
+        retire(surplus);
     }
+    uma_arena_t *arena = *cache ? (*cache)->arena : uma_find_arena(handle, function);
+    if (arena && !*cache)
+        *cache = make_cache(arena);
     if (*cache) {
         (*cache)->next_of_thread = current_cache;
         current_cache = *cache;
