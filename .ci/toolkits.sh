@@ -1,8 +1,9 @@
 # shellcheck shell=sh
-# Sourced by .ci/run: fetches older CUDA toolkits into $toolkits, once.
+# Sourced by .ci/run: fetches older CUDA toolkits and an older glibc into $toolkits, once.
 
 cuda_11=${toolkits:?}/cuda-11.8
 cuda_12=$toolkits/cuda-12.9
+glibc_2_28=$toolkits/glibc-2.28
 
 # A toolkit may have put its headers in /usr/local/include, where they would fill the gaps of an older
 # toolkit, or of none, unnoticed. These flags take that folder off the compiler's path.
@@ -27,4 +28,10 @@ get_cuda_12() {
     micromamba create -qy -p "$cuda_12" -c conda-forge cuda-nvcc-impl=12.9 cuda-cudart-dev=12.9 \
         cuda-cudart-static=12.9
     touch "$cuda_12/ready"
+}
+
+get_glibc_2_28() {
+    [ ! -e "$glibc_2_28/ready" ] || return 0
+    micromamba create -qy -p "$glibc_2_28" --override-channels -c conda-forge sysroot_linux-64=2.28
+    touch "$glibc_2_28/ready"
 }
