@@ -1,4 +1,4 @@
-# make coverage: line coverage of src under the tests that need no GPU, with gcc and gcov.
+# make coverage: line coverage of the library under the tests that need no GPU, with gcc and gcov.
 
 GCOV ?= gcov
 COVERAGE_MINIMUM := 95

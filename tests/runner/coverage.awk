@@ -1,11 +1,11 @@
 # Reads `gcov --stdout`, prints the line coverage of src by file, and fails below `minimum` percent.
 # A line compiled into several objects counts once, and is covered if any of them ran it. Lines that
-# never ran go to the file named by `missed`.
+# never ran go to the file named by `missed`. src/info is a program, and does not count.
 
 BEGIN { FS = ":" }
 
 $3 == "Source" && $2 + 0 == 0 { file = $4; next }
-file !~ /^src\// || $1 !~ /^ *([0-9]+\*?|#####|=====)$/ { next }
+file !~ /^src\// || file ~ /^src\/info\// || $1 !~ /^ *([0-9]+\*?|#####|=====)$/ { next }
 {
     line = file ":" ($2 + 0)
     if (!(line in ran)) {

@@ -41,9 +41,10 @@ empty_choice_fails() {
     fails env BUILD="$scratch" tests/run.sh
 }
 
-# Of three lines in src, one object ran the first and another the second.
+# Of three lines in src, one object ran the first and another the second. umarena-info's do not count.
 coverage_merges_objects_and_can_fail() {
     printf '%s\n' -:0:Source:src/a.h 1:1:a '#####:2:b' '#####:3:c' -:4:d \
+        -:0:Source:src/info/main.c '#####:1:f' \
         -:0:Source:tests/a.c 1:1:e -:0:Source:src/a.h '#####:1:a' '2*:2:b' >"$scratch/gcov"
     set -- -v missed="$scratch/missed" -f tests/runner/coverage.awk "$scratch/gcov"
     awk -v minimum=66 "$@"
