@@ -1,6 +1,7 @@
-# make lint [FILES=...]   clang-format and clang-tidy on all code, shellcheck on the scripts
+# make lint [FILES=...]   clang-format and clang-tidy on all code, shellcheck on the scripts, and
+#                         no edge from a layer of src to a later one
 # make format             rewrites the code as clang-format wants it
-# make typecheck          strict warnings as errors on the library and the tools
+# make typecheck          strict warnings as errors on the library and umarena-info
 
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
@@ -11,8 +12,8 @@ FILES ?= $(shell find .ci include src tests examples -type f | sort)
 CODE_FILES = $(filter %.c %.h %.cu %.cuh,$(FILES))
 SCRIPT_FILES = $(filter %.sh .ci/run,$(FILES))
 
-.PHONY: lint lint-format lint-tidy lint-scripts format typecheck
-lint: lint-format lint-scripts lint-tidy
+.PHONY: lint lint-format lint-tidy lint-scripts lint-layers format typecheck
+lint: lint-format lint-scripts lint-layers lint-tidy
 
 format:
 	$(call say,FMT) $(CLANG_FORMAT) -i $(CODE_FILES)
@@ -22,6 +23,16 @@ lint-format:
 
 lint-scripts:
 	$(call say,SHELL) $(if $(SCRIPT_FILES),shellcheck -x $(SCRIPT_FILES),true)
+
+# Unoptimised and with assertions, so that every call in the source leaves a symbol.
+LAYER_OBJECTS = $(patsubst $(BUILD)/%,$(BUILD)/layers/%,$(sort $(LIBRARY_OBJECTS) \
+    $(call objects,$(NO_CUDA_SOURCES))))
+
+lint-layers:
+ifneq ($(filter src/%,$(FILES)),)
+	@$(MAKE) -s BUILD=$(BUILD)/layers SANITIZE= CFLAGS='-O0 -DUMARENA_ASSERTIONS' $(LAYER_OBJECTS)
+	$(call say,NM) tests/runner/layers.sh '$(LAYERS)' $(LAYER_OBJECTS)
+endif
 
 lint-tidy:
 	@$(if $(filter 1,$(CUDA)),,$(error clang-tidy needs the CUDA toolkit's headers: set CUDA_HOME))
