@@ -38,6 +38,7 @@ static const call_t calls[] = {
     {"memfd_create", SYSTEM, EMFILE},
     {"ftruncate", SYSTEM, EFBIG},
     {"fallocate", SYSTEM, ENOSPC},
+    {"pthread_create", SYSTEM, EAGAIN},
     {"launch", CONTEXT, cudaErrorUnknown},
     {"cudaGetLastError", NO_DRIVER | KEEPS_LAST, cudaErrorUnknown},
     {"cudaPeekAtLastError", NO_DRIVER | KEEPS_LAST, cudaErrorUnknown},
@@ -67,6 +68,7 @@ static const call_t calls[] = {
     {"cudaMallocManaged", ACQUIRES, cudaErrorMemoryAllocation},
     {"cudaHostAlloc", ACQUIRES, cudaErrorMemoryAllocation},
     {"cudaHostRegister", ACQUIRES, cudaErrorMemoryAllocation},
+    {"cudaHostGetDevicePointer", CUDA | CONTEXT, cudaErrorUnknown},
     {"cudaFree", RELEASES, cudaErrorUnknown},
     {"cudaFreeHost", RELEASES, cudaErrorUnknown},
     {"cudaHostUnregister", RELEASES, cudaErrorUnknown},
@@ -104,10 +106,10 @@ static struct {
     atomic_int error;
 } plan;
 static _Thread_local bool paused_here;
+static _Thread_local const call_t *current_call;
+static _Thread_local cudaError_t entry_error;
 
 /* Under the lock. */
-static const call_t *current_call;
-static cudaError_t entry_error;
 static char refusal[200];
 static const char *hazard;
 static bool tracing;

@@ -20,6 +20,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #include <cuda_runtime_api.h>
 
@@ -87,6 +88,11 @@ cudaError_t fake_launch(cudaStream_t stream, fake_kernel_t kernel, void *context
 cudaError_t fake_launch_copy(cudaStream_t stream, fake_kernel_t kernel, const void *arguments,
                              size_t size);
 
+/* For a kernel, on the thread that began it: gives the host its view and its CUDA calls back for
+ * 100 us or more. Other threads' waits that would run a kernel last until this one has ended. It
+ * then goes on, and sees whatever was mapped meanwhile. */
+void fake_pause_kernel(void);
+
 /* Sets a sticky error and drops all queued work. Called by a kernel, it does not return. */
 void fake_crash(cudaError_t error);
 
@@ -106,10 +112,10 @@ size_t fake_pending(cudaStream_t stream);
 /* ---- Faults ----
  *
  * System calls count only when the library makes them: mmap, munmap, mprotect, madvise,
- * memfd_create, ftruncate, fallocate, malloc, calloc, realloc and aligned_alloc. CUDA calls count
- * whoever makes them, so a test brackets its own with fake_pause_faults. A failed call has no
- * effect. Calls that cannot fail in practice (restoring the device or the capture mode, reading the
- * last error) and launches are in no class. */
+ * memfd_create, ftruncate, fallocate, pthread_create, malloc, calloc, realloc and aligned_alloc.
+ * CUDA calls count whoever makes them, so a test brackets its own with fake_pause_faults. A failed
+ * call has no effect. Calls that cannot fail in practice (restoring the device or the capture mode,
+ * reading the last error) and launches are in no class. */
 
 enum {
     FAKE_CUDA_CALLS = 1,
@@ -150,6 +156,9 @@ typedef struct {
 } fake_resources_t;
 
 fake_resources_t fake_resources(void);
+
+/* Counts the live threads that the library started. `one` may be NULL, or gets the id of one. */
+size_t fake_library_threads(pid_t *one);
 
 typedef struct {
     size_t bytes_to_device, bytes_to_host; /* in copies queued, by their direction */

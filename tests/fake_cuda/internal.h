@@ -1,4 +1,5 @@
-/* What the fake's files share. One lock covers all of it, and queued work runs under that lock. */
+/* What the fake's files share. One lock covers all of it, and queued work runs under that lock,
+ * except while a kernel pauses. */
 #ifndef FAKE_CUDA_INTERNAL_H
 #define FAKE_CUDA_INTERNAL_H
 
@@ -30,6 +31,7 @@ typedef struct {
     fake_activity_t activity;
     cudaError_t sticky_error;
     bool initialised, forked;
+    bool kernel_is_paused;
     unsigned generation; /* of fake_start */
 } fake_state_t;
 
@@ -46,6 +48,9 @@ extern fake_state_t fake;
 /* The lock nests. */
 void fake_lock(void);
 void fake_unlock(void);
+
+/* Sleeps for 100 us or more without the lock, however deeply this thread holds it. */
+void fake_sleep_unlocked(void);
 fake_thread_t *fake_thread(void);
 bool fake_is_gpu(int device);
 cudaError_t fake_get_attribute(int *value, int attribute, int device);
@@ -100,6 +105,7 @@ typedef struct region {
     int access[FAKE_MAX_GPUS]; /* of a mapping: PROT_ flags */
     struct physical *physical; /* of a mapping */
     file_place_t file;         /* of a pin */
+    bool mapped, portable;     /* of a pin or of page-locked memory: its flags */
 } region_t;
 
 extern region_t *fake_regions;
@@ -212,8 +218,12 @@ cudaError_t fake_run_kernel(int device, fake_kernel_t kernel, void *context);
 /* ---- views.c ---- */
 
 /* Turns the address space into what a kernel on that GPU sees, and back. */
-void fake_show_device_view(int device);
+void fake_show_device_view(int device, bool hides_shared_poison);
 void fake_show_host_view(void);
-bool fake_has_other_threads(void);
+
+/* ---- threads.c ---- */
+
+/* The library's own threads do not count. */
+bool fake_test_has_other_threads(void);
 
 #endif

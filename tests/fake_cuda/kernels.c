@@ -12,6 +12,13 @@ static _Atomic(void (*)(void)) fault_hook;
 static struct sigaction earlier_handler;
 static _Thread_local sigjmp_buf *kernel_exit;
 
+/* Only a kernel that is alone hides the poison on memory that both sides share. Another of the
+ * test's threads may be allocating there, and what it told the sanitizer would be lost. */
+static struct {
+    int device;
+    bool is_alone;
+} running;
+
 void fake_set_fault_hook(void (*hook)(void))
 {
     fault_hook = hook;
@@ -64,25 +71,47 @@ static cudaError_t call_kernel(fake_kernel_t kernel, void *context)
     return (cudaError_t)error;
 }
 
-cudaError_t fake_run_kernel(int device, fake_kernel_t kernel, void *context)
+static void turn_to_device(void)
 {
     struct sigaction before;
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_NODEFER},
               &before);
     if (before.sa_handler != on_fault)
         earlier_handler = before;
-
-    fake.activity.kernels_run++;
     epoch++;
-    fake_show_device_view(device);
-    const cudaError_t error = call_kernel(kernel, context);
+    fake_show_device_view(running.device, running.is_alone);
+}
+
+static void turn_to_host(void)
+{
     fake_show_host_view();
     epoch++;
+}
+
+cudaError_t fake_run_kernel(int device, fake_kernel_t kernel, void *context)
+{
+    fake.activity.kernels_run++;
+    running.device = device;
+    running.is_alone = !fake_test_has_other_threads();
+    turn_to_device();
+    const cudaError_t error = call_kernel(kernel, context);
+    turn_to_host();
 
     /* Another thread's fault may not have been delivered yet. */
-    if (!fake_has_other_threads())
+    if (!fake_test_has_other_threads())
         restore_earlier_handler();
     return error;
+}
+
+void fake_pause_kernel(void)
+{
+    if (!kernel_exit)
+        fake_die("fake_pause_kernel", "this thread is not running a kernel");
+    turn_to_host();
+    fake.kernel_is_paused = true;
+    fake_sleep_unlocked();
+    fake.kernel_is_paused = false;
+    turn_to_device();
 }
 
 static cudaError_t launch(cudaStream_t handle, const work_t *work)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 fake_state_t fake;
 
@@ -21,6 +22,15 @@ void fake_unlock(void)
 {
     if (--lock_depth == 0)
         pthread_mutex_unlock(&lock);
+}
+
+void fake_sleep_unlocked(void)
+{
+    struct timespec left = {.tv_nsec = 100000};
+    pthread_mutex_unlock(&lock);
+    while (nanosleep(&left, &left) != 0)
+        continue;
+    pthread_mutex_lock(&lock);
 }
 
 fake_thread_t *fake_thread(void)
@@ -118,6 +128,7 @@ void fake_reset(fake_profile_t profile)
 static void after_fork_in_child(void)
 {
     fake.forked = fake.initialised;
+    fake.kernel_is_paused = false;
     fake_unlock();
 }
 

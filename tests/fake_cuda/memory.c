@@ -150,7 +150,13 @@ static cudaError_t allocate_host(void **result, size_t bytes, unsigned flags)
         return fake_refuse(cudaErrorInvalidValue, "unknown flags");
     if (bytes > fake.machine.pinnable_bytes - fake.held.pinned_bytes)
         return cudaErrorMemoryAllocation;
-    return allocate(REGION_HOST, result, bytes);
+    const cudaError_t error = allocate(REGION_HOST, result, bytes);
+    region_t *region = error ? NULL : fake_region_at(REGION_HOST, *result);
+    if (region) {
+        region->mapped = flags & cudaHostAllocMapped;
+        region->portable = flags & cudaHostAllocPortable;
+    }
+    return error;
 }
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags)

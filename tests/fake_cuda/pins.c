@@ -43,6 +43,8 @@ static cudaError_t pin(char *address, size_t bytes, unsigned flags)
     region->span = span;
     region->span_bytes = span_bytes;
     region->file = file;
+    region->mapped = flags & cudaHostRegisterMapped;
+    region->portable = flags & cudaHostRegisterPortable;
     fake.held.pins++;
     fake.held.pinned_bytes += bytes;
     return cudaSuccess;
@@ -51,6 +53,25 @@ static cudaError_t pin(char *address, size_t bytes, unsigned flags)
 cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned int flags)
 {
     return CUDA_CALL(pin(ptr, size, flags));
+}
+
+static cudaError_t translate(void **result, void *address, unsigned flags)
+{
+    const int device = fake_thread()->device;
+    const region_t *region = fake_find_region(address, 1);
+    if (!result || flags)
+        return fake_refuse(cudaErrorInvalidValue, "the pointer is NULL or the flags are not 0");
+    if (!region || !region->mapped || !fake.machine.gpus[device].maps_host_memory)
+        return fake_refuse(cudaErrorInvalidValue, "not host memory that is mapped for GPUs");
+    if (region->device != device && !region->portable)
+        return fake_refuse(cudaErrorInvalidValue, "another GPU's host memory, and not portable");
+    *result = address;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned int flags)
+{
+    return CUDA_CALL(translate(pDevice, pHost, flags));
 }
 
 static void drop_pages(const region_t *pin)

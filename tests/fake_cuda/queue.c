@@ -71,6 +71,8 @@ static stream_t *first_busy_stream(int device)
 
 void fake_drop_work(int device)
 {
+    while (fake.kernel_is_paused)
+        fake_sleep_unlocked();
     for (stream_t *stream; (stream = first_busy_stream(device));)
         pop(stream);
 }
@@ -85,25 +87,46 @@ static cudaError_t run(const stream_t *stream, const work_t *work)
     return cudaSuccess;
 }
 
-/* Runs work up to the mark. Unless forced, it stops at a stalled stream and returns false. */
+static bool is_reached(mark_t mark)
+{
+    return !mark.stream || mark.stream->completed >= mark.count;
+}
+
+static void run_first(stream_t *stream)
+{
+    const cudaError_t error = fake.sticky_error ? cudaSuccess : run(stream, stream->queue.first);
+    /* Another thread may have set the sticky error during a pause. */
+    if (!fake.sticky_error)
+        fake.sticky_error = error;
+    if (fake.sticky_error)
+        fake_drop_work(EVERY_DEVICE);
+    else
+        pop(stream);
+}
+
+/* Runs work up to the mark. Unless forced, it returns false at a stalled stream, or at a kernel
+ * while one is paused. A paused kernel stays first in its queue. Any pause lets other threads move
+ * the queues, so each round looks again. */
 static bool advance(mark_t mark, bool forced)
 {
     stream_t *stream = mark.stream;
-    if (!stream || stream->completed >= mark.count)
+    if (is_reached(mark))
         return true;
     if (stream->stalled && !forced)
         return false;
     fake.activity.stalled_waits += stream->stalled;
-    while (stream->completed < mark.count) {
+    while (!is_reached(mark)) {
         const work_t *work = stream->queue.first;
-        if (work->kind == WORK_WAIT && !advance(work->awaited, forced))
-            return false;
-        if (!fake.sticky_error)
-            fake.sticky_error = run(stream, work);
-        if (fake.sticky_error)
-            fake_drop_work(EVERY_DEVICE);
-        else
-            pop(stream);
+        if (work->kind == WORK_WAIT && !is_reached(work->awaited)) {
+            if (!advance(work->awaited, forced))
+                return false;
+        } else if (work->kind == WORK_KERNEL && fake.kernel_is_paused) {
+            if (!forced)
+                return false;
+            fake_sleep_unlocked();
+        } else {
+            run_first(stream);
+        }
     }
     return true;
 }

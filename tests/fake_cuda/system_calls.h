@@ -3,6 +3,7 @@
 #ifndef FAKE_CUDA_SYSTEM_CALLS_H
 #define FAKE_CUDA_SYSTEM_CALLS_H
 
+#include <pthread.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -17,5 +18,11 @@ int __wrap_madvise(void *address, size_t bytes, int advice);
 int __wrap_memfd_create(const char *name, unsigned flags);
 int __wrap_ftruncate(int file, off_t bytes);
 int __wrap_fallocate(int file, int mode, off_t offset, off_t bytes);
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*body)(void *), void *argument);
+
+/* These two are wrapped only under AddressSanitizer, and never fail. */
+void __wrap___asan_poison_memory_region(const volatile void *address, size_t bytes);
+void __wrap___asan_unpoison_memory_region(const volatile void *address, size_t bytes);
 
 #endif

@@ -1,6 +1,8 @@
 /* The fake orders, refuses and fails calls as its header says. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "support/support.h"
 #include "system_calls.h"
@@ -176,6 +178,95 @@ static void the_nth_call_fails_once(void)
     assert_int_equal(fake_calls("cudaMalloc"), 4);
 }
 
+/* ---- A paused kernel, and the library's threads ---- */
+
+typedef struct {
+    cudaStream_t stream;
+    atomic_int started, ended;
+    atomic_bool may_end;
+} slow_kernel_t;
+
+static void pause_until_told(void *context)
+{
+    slow_kernel_t *slow = context;
+    slow->started++;
+    while (!slow->may_end)
+        fake_pause_kernel();
+    for (int i = 0; i < 50; i++)
+        fake_pause_kernel();
+    slow->ended++;
+}
+
+static void *launch_and_wait(void *context)
+{
+    slow_kernel_t *slow = context;
+    assert_cuda(fake_launch(slow->stream, pause_until_told, slow));
+    return (void *)(uintptr_t)cudaStreamSynchronize(slow->stream);
+}
+
+static void only_what_needs_the_gpu_waits_for_a_paused_kernel(void)
+{
+    enum { ITS_STREAM, AN_EVENT, ANOTHER_KERNEL, THE_DEVICE, A_RESET, A_CRASH, WAYS };
+    for (int way = 0; way < WAYS; way++) {
+        slow_kernel_t slow = {.stream = make_stream(cudaStreamNonBlocking)};
+        cudaStream_t other = make_stream(cudaStreamNonBlocking);
+        cudaEvent_t event;
+        pthread_t thread;
+        void *memory, *result;
+        int runs = 0;
+        assert_false(pthread_create(&thread, NULL, launch_and_wait, &slow));
+        while (!slow.started)
+            usleep(50);
+        assert_cuda(cudaMalloc(&memory, 1));
+        assert_cuda(cudaMemsetAsync(memory, 0, 1, other));
+        assert_cuda(cudaStreamSynchronize(other));
+        assert_cuda(cudaEventCreateWithFlags(&event, 0));
+        assert_cuda(cudaEventRecord(event, slow.stream));
+        assert_cuda(way == AN_EVENT ? cudaStreamWaitEvent(other, event, 0)
+                                    : fake_launch(other, increment, &runs));
+        fake_run_ready();
+        assert_int_equal(runs, 0);
+
+        slow.may_end = true;
+        if (way == A_CRASH)
+            fake_crash(cudaErrorAssert);
+        else if (way >= THE_DEVICE)
+            assert_cuda(way == A_RESET ? cudaDeviceReset() : cudaDeviceSynchronize());
+        else
+            assert_cuda(cudaStreamSynchronize(way == ITS_STREAM ? slow.stream : other));
+        assert_int_equal(slow.ended, 1);
+        assert_int_equal(runs, way == ANOTHER_KERNEL || way == THE_DEVICE);
+        pthread_join(thread, &result);
+        assert_int_equal((uintptr_t)result, way == A_CRASH ? cudaErrorAssert : cudaSuccess);
+        assert_int_equal(slow.started, 1);
+        fake_reset(FAKE_HOPPER);
+    }
+}
+
+static void *allocate_as_the_library(void *error)
+{
+    void *memory;
+    assert_int_equal(fake_library_threads(NULL), 1);
+    *(cudaError_t *)error = cudaMalloc(&memory, 1);
+    return NULL;
+}
+
+static void plans_reach_the_librarys_threads(void)
+{
+    pthread_t thread;
+    cudaError_t error = cudaSuccess;
+    fake_fail_nth(FAKE_SYSTEM_CALLS, 1);
+    assert_int_equal(__wrap_pthread_create(&thread, NULL, allocate_as_the_library, &error), EAGAIN);
+    assert_string_equal(fake_stop_failing(), "pthread_create");
+    assert_int_equal(fake_library_threads(NULL), 0);
+
+    fake_fail_nth(FAKE_CUDA_CALLS, 1);
+    fake_pause_faults(true);
+    assert_false(__wrap_pthread_create(&thread, NULL, allocate_as_the_library, &error));
+    pthread_join(thread, NULL);
+    assert_int_equal(error, cudaErrorMemoryAllocation);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -190,6 +281,8 @@ int main(void)
         TEST_ON(a_machine_without_a_gpu_says_why, STUB, AUTO),
         TEST(a_child_forked_after_the_first_call_gets_error_3),
         TEST(the_nth_call_fails_once),
+        TEST(only_what_needs_the_gpu_waits_for_a_paused_kernel),
+        TEST(plans_reach_the_librarys_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

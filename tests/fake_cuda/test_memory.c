@@ -229,6 +229,75 @@ static void another_thread_keeps_its_host_view_through_kernels(void)
     assert_int_equal(*counting.counter, counting.rounds);
 }
 
+typedef struct {
+    unsigned char *_Atomic view;
+    atomic_bool asked;
+    unsigned char *shared;
+} request_t;
+
+static void *map_a_mirror_when_asked(void *context)
+{
+    request_t *request = context;
+    while (!request->asked)
+        usleep(50);
+    if (__asan_poison_memory_region)
+        __wrap___asan_poison_memory_region(request->shared, PAGE);
+    const mirror_t mirror = make_mirror();
+    set_device_access(&mirror, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    request->view = mirror.view;
+    return NULL;
+}
+
+static void ask_for_a_mirror(void *context)
+{
+    request_t *request = context;
+    request->asked = true;
+    usleep(5000);
+    while (!request->view)
+        fake_pause_kernel();
+    increment(request->view);
+    increment(request->shared);
+}
+
+static void a_paused_kernel_sees_what_the_library_mapped_but_not_its_poison(void)
+{
+    request_t request = {0};
+    pthread_t thread;
+    assert_cuda(cudaHostAlloc((void **)&request.shared, PAGE, cudaHostAllocMapped));
+    assert_false(__wrap_pthread_create(&thread, NULL, map_a_mirror_when_asked, &request));
+    assert_cuda(fake_launch(0, ask_for_a_mirror, &request));
+    assert_cuda(cudaDeviceSynchronize());
+    pthread_join(thread, NULL);
+    assert_int_equal(device_byte(request.view), FAKE_DIRT + 1);
+    assert_int_equal(request.view[0], 0);
+    if (__asan_address_is_poisoned)
+        assert_true(__asan_address_is_poisoned(request.shared));
+}
+
+static void only_a_mapped_registration_has_a_device_pointer(void)
+{
+    fake_machine_t machine = fake_machine(FAKE_HOPPER);
+    machine.gpu_count = 2;
+    fake_start(&machine);
+    const unsigned flags[] = {0, cudaHostRegisterMapped,
+                              cudaHostRegisterMapped | cudaHostRegisterPortable};
+    unsigned char *page = __wrap_mmap(NULL, PAGE, OPEN, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pointer = NULL;
+    assert_int_equal(cudaHostGetDevicePointer(&pointer, page, 0), cudaErrorInvalidValue);
+    for (size_t i = 0; i < LENGTH(flags); i++) {
+        assert_cuda(cudaHostRegister(page, PAGE, flags[i]));
+        assert_cuda(cudaSetDevice(1));
+        assert_int_equal(cudaHostGetDevicePointer(&pointer, page, 0) == cudaSuccess, i == 2);
+        assert_cuda(cudaSetDevice(0));
+        assert_int_equal(cudaHostGetDevicePointer(&pointer, page + 1, 0) == cudaSuccess, i > 0);
+        if (i > 0)
+            assert_cuda(fake_launch(0, increment, pointer));
+        assert_cuda(cudaDeviceSynchronize());
+        assert_int_equal(page[1], i);
+        assert_cuda(cudaHostUnregister(page));
+    }
+}
+
 static void a_copy_stays_inside_one_registration(void)
 {
     const mirror_t mirror = make_mirror();
@@ -296,6 +365,8 @@ int main(void)
         TEST(a_confused_driver_copies_from_the_host_view),
         TEST(kernels_ignore_the_hosts_poison_and_keep_it),
         TEST(another_thread_keeps_its_host_view_through_kernels),
+        TEST(a_paused_kernel_sees_what_the_library_mapped_but_not_its_poison),
+        TEST(only_a_mapped_registration_has_a_device_pointer),
         TEST(a_copy_stays_inside_one_registration),
         TEST(a_pin_keeps_pages_that_were_discarded),
         TEST(resources_return_to_their_baseline),

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "support/sanitizers.h"
 
@@ -41,13 +40,6 @@ static void add_piece(pieces_t *pieces, piece_t piece)
 {
     pieces->items = fake_grown(pieces->items, pieces->count, sizeof piece);
     pieces->items[pieces->count++] = piece;
-}
-
-bool fake_has_other_threads(void)
-{
-    enum { LINKS_WITH_ONE_THREAD = 3 };
-    struct stat status;
-    return stat("/proc/self/task", &status) != 0 || status.st_nlink != LINKS_WITH_ONE_THREAD;
 }
 
 static void read_host_mappings(void)
@@ -139,26 +131,33 @@ static void show_mapping(const region_t *mapping, int access)
     hide_poison(mapping);
 }
 
-static void show_reservation(const region_t *reservation, int device)
+static const region_t *first_mapping_in(const char *address, size_t bytes)
 {
-    for (size_t done = 0; done < reservation->bytes;) {
-        char *address = reservation->address + done;
-        const size_t left = reservation->bytes - done;
-        const region_t *mapping = fake_region_at(REGION_MAPPING, address);
-        const size_t bytes = mapping ? mapping->bytes : (left < GRANULARITY ? left : GRANULARITY);
-        if (mapping && mapping->access[device] != PROT_NONE)
-            show_mapping(mapping, mapping->access[device]);
-        else
-            for_each_piece(address, bytes, close_piece);
-        done += bytes;
-    }
+    const region_t *first = NULL;
+    for (const region_t *region = fake_regions; region; region = region->next)
+        if (region->kind == REGION_MAPPING &&
+            overlaps((uintptr_t)address, bytes, (uintptr_t)region->address, region->bytes) &&
+            (!first || region->address < first->address))
+            first = region;
+    return first;
 }
 
-void fake_show_device_view(int device)
+static void show_reservation(const region_t *reservation, int device)
 {
-    /* Another thread may be allocating from memory that both sides share, and what it told the
-     * sanitizer meanwhile would be lost. */
-    const bool hides_shared_poison = __asan_get_shadow_mapping && !fake_has_other_threads();
+    const char *address = reservation->address, *end = address + reservation->bytes;
+    for (const region_t *mapping; (mapping = first_mapping_in(address, (size_t)(end - address)));) {
+        for_each_piece(address, (size_t)(mapping->address - address), close_piece);
+        if (mapping->access[device] != PROT_NONE)
+            show_mapping(mapping, mapping->access[device]);
+        else
+            for_each_piece(mapping->address, mapping->bytes, close_piece);
+        address = mapping->address + mapping->bytes;
+    }
+    for_each_piece(address, (size_t)(end - address), close_piece);
+}
+
+void fake_show_device_view(int device, bool hides_shared_poison)
+{
     for (const region_t *region = fake_regions; region; region = region->next) {
         const bool shared = region->kind == REGION_MANAGED || region->kind == REGION_HOST;
         if (region->kind == REGION_RESERVATION)

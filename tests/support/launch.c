@@ -23,6 +23,8 @@ void launch_with(const warps_options_t *options, cudaStream_t stream, warps_kern
     enum { VOLTA = 7 };
     grid_t grid = {*options, kernel, context};
     grid.options.lock_step |= fake_current_gpu().major < VOLTA;
+    if (!grid.options.let_host_run)
+        grid.options.let_host_run = fake_pause_kernel;
     fake_set_fault_hook(warps_abandon);
     assert_cuda(fake_launch_copy(stream, run_grid, &grid, sizeof grid));
 }

@@ -123,7 +123,8 @@ bool host_can_read(const void *address);
 /* ---- Kernels on emulated warps; "warps/allocator.h" has the calls that they make ---- */
 
 /* Queues a kernel. It runs when something waits for the stream, and `context` must live until then.
- * A GPU before Volta runs in lock step. A fault in any lane is sticky error 700. */
+ * A GPU before Volta runs in lock step. A fault in any lane is sticky error 700. The default for
+ * let_host_run is fake_pause_kernel. */
 void launch_with(const warps_options_t *options, cudaStream_t stream, warps_kernel_t kernel,
                  void *context);
 

@@ -46,7 +46,7 @@ uint32_t warps_thread_block(void)
     return (uint32_t)(worker->lane->thread / worker->launch->options.block_threads);
 }
 
-static worker_t *arrive_at(const char *site)
+worker_t *warps_arrive_at(const char *site)
 {
     worker_t *worker = this_worker();
     worker->lane->site = site;
@@ -55,28 +55,28 @@ static worker_t *arrive_at(const char *site)
     return worker;
 }
 
-static void step_aside(worker_t *worker)
+void warps_step_aside(worker_t *worker)
 {
     fiber_switch(&worker->lane->fiber, &worker->scheduler);
 }
 
 void warps_yield(const char *site)
 {
-    worker_t *worker = arrive_at(site);
+    worker_t *worker = warps_arrive_at(site);
     const warps_options_t *options = &worker->launch->options;
     /* With few cores, warps would otherwise meet only at the ends of time slices. */
     if (options->os_threads && warps_random_below(worker, THREAD_SWITCH_ODDS) == 0)
         sched_yield();
     if (options->lock_step || warps_random_below(worker, SWITCH_ODDS) == 0)
-        step_aside(worker);
+        warps_step_aside(worker);
 }
 
 void warps_pause(const char *site)
 {
-    worker_t *worker = arrive_at(site);
+    worker_t *worker = warps_arrive_at(site);
     if (worker->launch->options.os_threads)
         sched_yield();
-    step_aside(worker);
+    warps_step_aside(worker);
 }
 
 uint32_t warps_lanes_at(const warp_t *warp, uint32_t lanes, const char *site)
@@ -105,7 +105,7 @@ void warps_release_gathered(worker_t *worker, warp_t *warp)
 
 uint32_t warps_active_lanes(const char *site)
 {
-    worker_t *worker = arrive_at(site);
+    worker_t *worker = warps_arrive_at(site);
     warp_t *warp = worker->warp;
     const lane_t *lane = worker->lane;
     if (!warp->gathering) {
@@ -116,7 +116,7 @@ uint32_t warps_active_lanes(const char *site)
     }
     warp->runnable &= ~(1u << warps_lane());
     warp->gathering |= 1u << warps_lane();
-    step_aside(worker);
+    warps_step_aside(worker);
     return lane->result;
 }
 
@@ -171,7 +171,7 @@ static bool all_have_come(const worker_t *worker, const lane_t *last)
 uint32_t warps_collective(warps_vote_t kind, uint32_t lanes, uint32_t value, uint32_t from_lane,
                           const char *site)
 {
-    worker_t *worker = arrive_at(site);
+    worker_t *worker = warps_arrive_at(site);
     warp_t *warp = worker->warp;
     lane_t *lane = worker->lane;
     const uint32_t self = 1u << warps_lane();
@@ -187,18 +187,32 @@ uint32_t warps_collective(warps_vote_t kind, uint32_t lanes, uint32_t value, uin
         warps_fail(worker, "wrong mask: a shuffle reads a lane outside it");
     if (all_have_come(worker, lane))
         complete(warp, kind, lanes);
-    step_aside(worker);
+    warps_step_aside(worker);
     return lane->result;
 }
 
 /* ---- The SM's cache ---- */
 
-uint32_t warps_maybe_stale(const uint32_t *word, uint32_t value)
+static uint64_t read_through_cache(const void *word, size_t bytes, uint64_t value)
 {
     enum { EVICTION_ODDS = 16 };
     worker_t *worker = this_worker();
-    cached_word_t *cached = &worker->warp->cache[(uintptr_t)word / sizeof *word % CACHED_WORDS];
-    if (cached->word != word || warps_random_below(worker, EVICTION_ODDS) == 0)
-        *cached = (cached_word_t){word, value};
+    warp_t *warp = worker->warp;
+    const size_t entry = (uintptr_t)word / sizeof(uint32_t) % CACHED_WORDS;
+    cached_word_t *cached = &warp->cache[entry];
+    if (!(warp->cache_in_use >> entry & 1) || cached->word != word || cached->bytes != bytes ||
+        warps_random_below(worker, EVICTION_ODDS) == 0)
+        *cached = (cached_word_t){word, bytes, value};
+    warp->cache_in_use |= (uint64_t)1 << entry;
     return cached->value;
+}
+
+uint32_t warps_maybe_stale(const uint32_t *word, uint32_t value)
+{
+    return (uint32_t)read_through_cache(word, sizeof *word, value);
+}
+
+uint64_t warps_maybe_stale64(const uint64_t *word, uint64_t value)
+{
+    return read_through_cache(word, sizeof *word, value);
 }

@@ -51,6 +51,12 @@ void warps_after_read(const void *word)
 #pragma GCC diagnostic ignored "-Wtsan"
 #endif
 
+/* Orders accesses for the CPU, and not for the sanitizer. */
+void warps_unseen_fence(void)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
 void warps_release(void)
 {
     atomic_thread_fence(memory_order_release);
@@ -59,6 +65,7 @@ void warps_release(void)
 
 void warps_acquire(void)
 {
+    warps_worker->warp->cache_in_use = 0;
     visit(warps_worker->observer, SWITCH_ORDERS_NOTHING, NULL, NULL, SWITCH_ORDERS);
     atomic_thread_fence(memory_order_acquire);
 }

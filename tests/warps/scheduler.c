@@ -122,6 +122,7 @@ static void *work(void *argument)
         live[i] = &worker->warps[i];
     warps_begin_ordering(worker);
     while (live_count && !is_abandoned(worker->launch)) {
+        warps_stop_if_host_is_wanted(worker);
         const uint32_t place = warps_random_below(worker, live_count);
         warp_t *warp = live[place];
         if (++worker->steps < warp->wakes_at && live_count > 1)
@@ -134,6 +135,7 @@ static void *work(void *argument)
     close_lanes(worker);
     warps_end_ordering(worker);
     warps_worker = NULL;
+    atomic_fetch_add_explicit(&worker->launch->ended_workers, 1, memory_order_relaxed);
     return NULL;
 }
 
@@ -181,23 +183,26 @@ static void run_workers(launch_t *launch, warp_t *warps)
         else if (pthread_create(&threads[i], NULL, work, &workers[i]) != 0)
             give_up("cannot start a thread for a warp");
     }
+    warps_attend_workers(launch, count);
     for (unsigned i = 0; os_threads && i < count; i++)
         pthread_join(threads[i], NULL);
 }
 
 bool warps_run(const warps_options_t *options, warps_kernel_t kernel, void *context)
 {
-    /* All launches use the same stacks. */
-    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    /* All launches use the same stacks. With a mutex, ThreadSanitizer would object to the order of
+     * locks when let_host_run takes back one that the caller held. */
+    static atomic_flag running = ATOMIC_FLAG_INIT;
     if (warps_worker)
         give_up("a lane cannot launch a kernel");
     launch_t launch = {.options = with_defaults(*options), .kernel = kernel, .context = context};
     warp_t *warps = calloc(launch.options.resident_warps, sizeof *warps);
     if (!warps)
         give_up("out of memory");
-    pthread_mutex_lock(&one_at_a_time);
+    while (atomic_flag_test_and_set(&running))
+        warps_nap();
     run_workers(&launch, warps);
-    pthread_mutex_unlock(&one_at_a_time);
+    atomic_flag_clear(&running);
     free(warps);
     return !is_abandoned(&launch);
 }

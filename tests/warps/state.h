@@ -10,8 +10,9 @@
 enum { CACHED_WORDS = 61 };
 
 typedef struct {
-    const uint32_t *word;
-    uint32_t value;
+    const void *word;
+    size_t bytes;
+    uint64_t value;
 } cached_word_t;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
     bool patient;       /* the gathering lanes at one site stay together */
     unsigned patience;  /* steps until they go on without the others, which may be spinning */
     uint64_t wakes_at;
+    uint64_t cache_in_use; /* one bit for each entry */
     cached_word_t cache[CACHED_WORDS];
     lane_t lanes[WARP_LANES];
 } warp_t;
@@ -44,6 +46,8 @@ typedef struct {
     void *context;
     atomic_size_t next_thread;
     atomic_bool abandoned;
+    atomic_bool host_wanted; /* see host.c */
+    atomic_uint stopped_workers, ended_workers;
 } launch_t;
 
 /* An OS thread and the warps resident on it. */
@@ -53,6 +57,7 @@ typedef struct {
     unsigned warp_count, first_warp;
     fiber_t scheduler;
     uint64_t random, steps;
+    uint32_t steps_before_pause;
     bool closing;
     warp_t *warp;
     lane_t *lane;               /* NULL while the scheduler runs */
@@ -80,11 +85,21 @@ static inline uint32_t warps_random_below(worker_t *worker, uint32_t limit)
 
 /* lanes.c */
 _Noreturn void warps_fail(const worker_t *worker, const char *what);
+worker_t *warps_arrive_at(const char *site);
+void warps_step_aside(worker_t *worker);
 uint32_t warps_lanes_at(const warp_t *warp, uint32_t lanes, const char *site);
 void warps_release_gathered(worker_t *worker, warp_t *warp);
 
 /* ordering.c */
 void warps_begin_ordering(worker_t *worker);
 void warps_end_ordering(worker_t *worker);
+void warps_unseen_fence(void);
+
+/* host.c */
+void warps_nap(void);
+void warps_stop_if_host_is_wanted(worker_t *worker);
+
+/* The launching thread's job while warps are on OS threads. Returns when all have ended. */
+void warps_attend_workers(launch_t *launch, unsigned count);
 
 #endif

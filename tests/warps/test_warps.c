@@ -1,6 +1,8 @@
 /* The emulator gives collectives their meaning, interleaves lanes, and fails on what a GPU may. */
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "machine.h"
 #include "support/sanitizers.h"
@@ -91,6 +93,78 @@ static void a_cached_load_can_be_stale(void)
     assert_true(words[1]);
 }
 
+static void read_before_and_after_a_fence(size_t thread, void *context)
+{
+    static const uint64_t word;
+    static const uint32_t short_word;
+    size_t *stale_reads = context;
+    (void)thread;
+    for (uint32_t i = 0; i < 100; i++) {
+        const uint64_t value = (uint64_t)i << 32 | i;
+        uma_k_acquire();
+        assert_int_equal(warps_maybe_stale(&short_word, i), i);
+        assert_int_equal(warps_maybe_stale64(&word, value), value);
+        *stale_reads += warps_maybe_stale64(&word, value + 1) == value;
+    }
+}
+
+static void an_acquire_fence_empties_the_cache(void)
+{
+    size_t stale_reads = 0;
+    warps_run(&(warps_options_t){.threads = 1}, read_before_and_after_a_fence, &stale_reads);
+    assert_in_range(stale_reads, 50, 99);
+}
+
+/* ---- The clock ---- */
+
+static uint64_t steps_of_all_lanes;
+static unsigned pauses;
+
+static void see_that_no_warp_moves(void)
+{
+    const uint64_t before = __atomic_load_n(&steps_of_all_lanes, __ATOMIC_RELAXED);
+    usleep(1000);
+    assert_int_equal(__atomic_load_n(&steps_of_all_lanes, __ATOMIC_RELAXED), before);
+    pauses++;
+}
+
+/* The first warp waits ten times, while the others are busy. */
+static void wait_or_keep_busy(size_t thread, void *context)
+{
+    for (int i = 0; thread < 32 && i < 10; i++) {
+        const uint64_t before = warps_now();
+        warps_wait_for_host(WARPS_SITE);
+        assert_true(warps_now() > before);
+    }
+    if (thread < 32)
+        uma_k_add64(context, 1);
+    while (thread >= 32 && uma_k_load64(context) < 32)
+        uma_k_add64(&steps_of_all_lanes, 1);
+}
+
+static void only_waiting_moves_the_clock_and_it_stops_every_warp(void)
+{
+    const warps_options_t modes[] = {{.threads = 96},
+                                     {.threads = 96, .lock_step = true},
+                                     {.threads = 96, .os_threads = true},
+                                     {.threads = 96, .host_is_frozen = true}};
+    uint64_t last = warps_now();
+    for (size_t i = 0; i < LENGTH(modes); i++) {
+        warps_options_t options = modes[i];
+        options.let_host_run = see_that_no_warp_moves;
+        uint64_t count = pauses = 0;
+        warps_run(&options, increment_racily, &count);
+        assert_int_equal(warps_now(), last);
+        count = 0;
+        warps_run(&options, wait_or_keep_busy, &count);
+        const uint64_t step = options.host_is_frozen ? 10000000 : 100000;
+        const uint64_t rounds = (warps_now() - last) / step;
+        assert_in_range(rounds, 10, 100);
+        assert_int_equal(pauses, options.host_is_frozen ? 0 : rounds);
+        last = warps_now();
+    }
+}
+
 /* ---- Mistakes ---- */
 
 typedef struct {
@@ -169,7 +243,7 @@ static void spinning_on_a_lane_hangs_only_in_lock_step(void)
     assert_aborts(take_a_lock, true, "hang");
 }
 
-/* The early fences are in the wrong place, and must not make up for the missing ones. */
+/* Neither the early fences nor the waits for the host may make up for the missing fences. */
 static void pass_a_message(size_t thread, void *context)
 {
     trial_t *trial = context;
@@ -183,10 +257,12 @@ static void pass_a_message(size_t thread, void *context)
         if (trial->releases)
             uma_k_release();
         uma_k_store64(&trial->flag, 2);
+        warps_wait_for_host(WARPS_SITE);
     } else if (thread == 32) {
         uma_k_store64(&trial->flag, 1);
         while (uma_k_load64(&trial->flag) != 2)
             uma_k_pause();
+        warps_wait_for_host(WARPS_SITE);
         if (trial->acquires)
             uma_k_acquire();
         assert_int_equal(trial->data, 7);
@@ -231,6 +307,48 @@ static void a_fault_in_a_lane_is_error_700(void)
     }
 }
 
+typedef struct {
+    uint64_t asked, answer;
+} mailbox_t;
+
+static void *answer_with_memory(void *context)
+{
+    mailbox_t *mailbox = context;
+    void *memory;
+    while (!__atomic_load_n(&mailbox->asked, __ATOMIC_ACQUIRE))
+        usleep(50);
+    assert_cuda(cudaMalloc(&memory, 100));
+    __atomic_store_n(&mailbox->answer, (uintptr_t)memory, __ATOMIC_RELEASE);
+    return memory;
+}
+
+static void ask_for_memory(size_t thread, void *context)
+{
+    mailbox_t *mailbox = context;
+    uma_k_store64(&mailbox->asked, 1);
+    while (!uma_k_load64(&mailbox->answer))
+        warps_wait_for_host(WARPS_SITE);
+    uma_k_acquire();
+    write_own_byte(thread, (void *)(uintptr_t)uma_k_load64(&mailbox->answer));
+}
+
+static void a_waiting_lane_gets_memory_from_a_host_thread(void)
+{
+    for (int os_threads = 0; os_threads < 2; os_threads++) {
+        mailbox_t mailbox = {0};
+        pthread_t thread;
+        void *memory;
+        char copy[100];
+        assert_false(pthread_create(&thread, NULL, answer_with_memory, &mailbox));
+        launch_with(&(warps_options_t){.threads = 100, .os_threads = os_threads}, 0, ask_for_memory,
+                    &mailbox);
+        assert_cuda(cudaDeviceSynchronize());
+        pthread_join(thread, &memory);
+        assert_cuda(cudaMemcpy(copy, memory, sizeof copy, cudaMemcpyDeviceToHost));
+        assert_null(memchr(copy, FAKE_DIRT, sizeof copy));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -238,10 +356,13 @@ int main(void)
         TEST(active_lanes_are_often_all_and_sometimes_any),
         TEST(a_race_shows_and_its_seed_replays_it),
         TEST(a_cached_load_can_be_stale),
+        TEST(an_acquire_fence_empties_the_cache),
+        TEST(only_waiting_moves_the_clock_and_it_stops_every_warp),
         TEST(wrong_masks_abort),
         TEST(spinning_on_a_lane_hangs_only_in_lock_step),
         TEST(thread_sanitizer_reports_a_missing_fence),
         TEST(a_fault_in_a_lane_is_error_700),
+        TEST(a_waiting_lane_gets_memory_from_a_host_thread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* Runs kernel code on the CPU. Each lane is a fiber, and a seeded scheduler may switch lanes at
- * every primitive of machine.h, so a seed replays a run exactly (unless warps are on OS threads).
+ * every primitive of machine.h, so a seed replays a run exactly (unless warps are on OS threads or
+ * wait for the host).
  *
  * A wrong mask, a deadlock or a lane that never finishes prints the place and the seed, and aborts.
  * Stores are seen at once and in order, so only ThreadSanitizer finds a missing fence.
@@ -32,6 +33,11 @@ typedef struct {
     /* Each resident warp gets an OS thread. ThreadSanitizer then sees warps ordered by the fences
      * of machine.h and by nothing else; it does not look between the lanes of one warp. */
     bool os_threads;
+    /* Called by the launching thread for warps_wait_for_host, with all warps stopped. It takes
+     * 100 us or more; by default it only sleeps. */
+    void (*let_host_run)(void);
+    /* As under a profiler: warps_wait_for_host calls nothing, and moves the clock by 10 ms. */
+    bool host_is_frozen;
 } warps_options_t;
 
 /* Returns when all threads have ended; false if one called warps_abandon. */
@@ -55,8 +61,17 @@ uint32_t warps_active_lanes(const char *site);
 uint32_t warps_collective(warps_vote_t kind, uint32_t lanes, uint32_t value, uint32_t from_lane,
                           const char *site);
 
-/* Either `value` or what an earlier call in this launch gave for the word. */
+/* A clock in nanoseconds that all warps share, and that rises from one launch to the next. Only
+ * warps_wait_for_host moves it, so a busy machine cannot cause a timeout. */
+uint64_t warps_now(void);
+
+/* Stops all warps while the host's threads run, and moves the clock by 100 us. Lanes that wait at
+ * the same time share one pause. */
+void warps_wait_for_host(const char *site);
+
+/* Either `value` or what an earlier call gave for the word since the warp's last warps_acquire. */
 uint32_t warps_maybe_stale(const uint32_t *word, uint32_t value);
+uint64_t warps_maybe_stale64(const uint64_t *word, uint64_t value);
 
 void warps_before_write(const void *word);
 void warps_after_read(const void *word);
