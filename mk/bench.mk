@@ -1,17 +1,18 @@
 # make bench                   every benchmark, one after the other
-# make bench-host | bench-kernels | bench-transfers [ROWS="word ..."]
+# make bench-host | bench-kernels | bench-room | bench-transfers [ROWS="word ..."]
 #                              one of them, or only its rows whose names contain a word
 # make bench-chart             draws the rows measured since the last `make bench` began
 # make bench-programs          builds them without running them
 #
 #   BENCH_ADAPTERS       headers of other allocators for kernels: see tests/bench/kernels/adapter.cu
 #   BENCH_ADAPTER_FLAGS  what nvcc needs to compile them
+#   BENCH_PLAYERS        the only allocators that play beside umarena in kernels, such as "limit"
 #   BENCH_LIBS           what they need linked
 #   BENCH_MIMALLOC, BENCH_JEMALLOC   their shared libraries, if the loader would not find them
 
 BENCH := $(BUILD)/bench
 BENCH_ROWS := $(BENCH)/rows.tsv
-BENCH_NAMES := host $(if $(filter 1,$(CUDA)),kernels transfers)
+BENCH_NAMES := host $(if $(filter 1,$(CUDA)),kernels room transfers)
 BENCH_REPORT := $(call objects,tests/bench/report.c)
 BENCH_CONTEST := $(call objects,tests/bench/contest.c)
 
@@ -55,6 +56,11 @@ $(BENCH)/kernels: $(call objects,tests/bench/kernels/main.c tests/bench/kernels/
     $(BENCH)/settings/BENCH_ADAPTERS $(BENCH)/settings/BENCH_LIBS
 	$(call say,LINK) $(call bench_link_with_cuda,$(BENCH_LIBS))
 
+$(BENCH)/room: $(call objects,$(wildcard tests/bench/room/*.cu)) $(BENCH_REPORT) $(BENCH_CONTEST) \
+    $(STATIC_LIBRARY)
+	@mkdir -p $(@D)
+	$(call say,LINK) $(call bench_link_with_cuda)
+
 $(BENCH)/transfers: $(call objects,$(wildcard tests/bench/transfers/*.cu)) $(BENCH_REPORT) \
     $(STATIC_LIBRARY)
 	@mkdir -p $(@D)
@@ -65,18 +71,18 @@ bench_run = $(if $(filter $(1),$(BENCH_NAMES)), \
     { $(BENCH)/$(1) --rows=$(BENCH_ROWS) $(2) || [ $$? -eq 77 ]; }, \
     echo '$(1): skipped, it needs the CUDA toolkit')
 
-.PHONY: bench bench-programs bench-host bench-kernels bench-transfers bench-chart
+.PHONY: bench bench-programs bench-host bench-kernels bench-room bench-transfers bench-chart
 bench-programs: $(BENCH_NAMES:%=$(BENCH)/%)
 
 # One recipe, so that -j never runs two at once.
 bench: bench-programs
-	$(if $(ROWS),$(error ROWS picks rows of one program: use bench-host, -kernels or -transfers))
+	$(if $(ROWS),$(error ROWS picks rows of one program: use bench-host, -kernels, -room or -transfers))
 	@rm -f $(BENCH_ROWS)
-	@status=0; $(foreach name,host kernels transfers,$(call bench_run,$(name)) || status=1;) \
-	    exit $$status
+	@status=0; $(foreach name,host kernels room transfers, \
+	    $(call bench_run,$(name)) || status=1;) exit $$status
 
 $(BENCH_NAMES:%=bench-%): bench-%: $(BENCH)/%
-bench-host bench-kernels bench-transfers:
+bench-host bench-kernels bench-room bench-transfers:
 	@$(call bench_run,$(@:bench-%=%),$(ROWS))
 
 bench-chart:

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-enum { CONTEST_FIGURES = 2, CONTEST_MAX_TURNS = 31, CONTEST_FAILURE_BYTES = 256 };
+enum { CONTEST_FIGURES = 3, CONTEST_MAX_TURNS = 31, CONTEST_FAILURE_BYTES = 256 };
 
 typedef struct task {
     unsigned work; /* the program's own numbering */

@@ -1,4 +1,4 @@
-/* What the three benchmarks share: their command line, the clock, and the table of rows. */
+/* What the benchmarks share: their command line, the clock, and the table of rows. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 

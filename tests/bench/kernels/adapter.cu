@@ -9,6 +9,7 @@
  *     static __device__ void *adapter_allocate(adapter_heap_t *heap, size_t size);
  *     static __device__ void adapter_free(adapter_heap_t *heap, void *block);
  *     #define ADAPTER_LARGEST_BLOCK ...                     if it has such a limit
+ *     #define ADAPTER_SURVIVES_EXHAUSTION false             if a full heap does not give NULL
  */
 #ifndef ADAPTER_HEADER
 #define ADAPTER_HEADER "adapters/umarena.h"
@@ -18,9 +19,13 @@
 #include ADAPTER_HEADER
 
 #include "allocator.h"
+#include "list_kernels.cuh"
 
 #ifndef ADAPTER_LARGEST_BLOCK
 #define ADAPTER_LARGEST_BLOCK SIZE_MAX
+#endif
+#ifndef ADAPTER_SURVIVES_EXHAUSTION
+#define ADAPTER_SURVIVES_EXHAUSTION true
 #endif
 
 static __device__ __forceinline__ bool has_block(const batch_t &batch, unsigned *index)
@@ -77,6 +82,56 @@ static __global__ void churn_blocks(adapter_heap_t *heap, batch_t batch)
     }
 }
 
+/* Puts a block of one of the STEADY_SIZES in the batch. Returns whether it got one. */
+static __device__ __forceinline__ bool place_block(adapter_heap_t *heap, const batch_t &batch,
+                                                   unsigned index, uint32_t random)
+{
+    const unsigned size = (unsigned)MIXED_SMALLEST << __umulhi(random, STEADY_CLASSES);
+    uint2 *block = (uint2 *)adapter_allocate(heap, size);
+    if (block)
+        *block = make_uint2(stamp_of(batch, index), size);
+    batch.blocks[index] = (uint32_t *)block;
+    return block != NULL;
+}
+
+static __global__ void fill_batch(adapter_heap_t *heap, batch_t batch)
+{
+    unsigned index;
+    if (has_block(batch, &index) && !place_block(heap, batch, index, stamp_of(batch, index)))
+        atomicAdd(batch.nulls, 1);
+}
+
+/* A thread owns every STEADY_THREADS-th block, and picks among its own at random. */
+static __global__ void replace_blocks(adapter_heap_t *heap, batch_t batch, unsigned round)
+{
+    const unsigned owned = (batch.count - thread_index() + STEADY_THREADS - 1) / STEADY_THREADS;
+    unsigned nulls = 0;
+#pragma unroll 1
+    for (unsigned pair = 0; pair < CHURN_PAIRS; pair++) {
+        const uint32_t random =
+            stamp_of(batch, (round * CHURN_PAIRS + pair) * STEADY_THREADS + thread_index());
+        const unsigned index = __umulhi(random, owned) * STEADY_THREADS + thread_index();
+        if (batch.blocks[index])
+            adapter_free(heap, batch.blocks[index]);
+        nulls += !place_block(heap, batch, index, stamp_of(batch, random));
+    }
+    if (nulls)
+        atomicAdd(batch.nulls, nulls);
+}
+
+static void launch_replace(void *heap, batch_t batch, unsigned round)
+{
+    replace_blocks<<<thread_blocks_for(STEADY_THREADS), THREADS_PER_THREAD_BLOCK>>>(
+        (adapter_heap_t *)heap, batch, round);
+}
+
+template <void (*kernel)(adapter_heap_t *, lists_t)>
+static void launch_on_lists(void *heap, lists_t lists)
+{
+    kernel<<<thread_blocks_for(lists.count), THREADS_PER_THREAD_BLOCK>>>((adapter_heap_t *)heap,
+                                                                         lists);
+}
+
 template <void (*kernel)(adapter_heap_t *, batch_t)> static void launch(void *heap, batch_t batch)
 {
     const unsigned thread_blocks = thread_blocks_for((size_t)batch.count << batch.lane_shift);
@@ -95,9 +150,19 @@ static void close_heap(void *heap)
 
 __attribute__((constructor)) static void add_this_allocator(void)
 {
-    static const allocator_t allocator = {
-        ADAPTER_NAME,         ADAPTER_LARGEST_BLOCK,         open_heap,
-        close_heap,           launch<allocate_blocks>,       launch<free_blocks>,
-        launch<churn_blocks>, (const void *)allocate_blocks, (const void *)free_blocks};
+    static const allocator_t allocator = {ADAPTER_NAME,
+                                          ADAPTER_LARGEST_BLOCK,
+                                          ADAPTER_SURVIVES_EXHAUSTION,
+                                          open_heap,
+                                          close_heap,
+                                          launch<allocate_blocks>,
+                                          launch<free_blocks>,
+                                          launch<churn_blocks>,
+                                          launch<fill_batch>,
+                                          launch_replace,
+                                          launch_on_lists<build_lists>,
+                                          launch_on_lists<free_lists>,
+                                          (const void *)allocate_blocks,
+                                          (const void *)free_blocks};
     add_allocator(&allocator);
 }

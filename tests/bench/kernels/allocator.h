@@ -16,6 +16,13 @@ enum {
     MIXED_CLASSES = 9,
     MIXED_LARGEST = MIXED_SMALLEST << (MIXED_CLASSES - 1),
     CHURN_PAIRS = 16,
+    STEADY_SIZES = 1, /* as a size: a random power of two, which the block's second word records */
+    STEADY_CLASSES = 7,
+    STEADY_LARGEST = MIXED_SMALLEST << (STEADY_CLASSES - 1),
+    STEADY_THREADS = 1 << 18, /* each replaces CHURN_PAIRS blocks in a launch */
+    LIST_CELLS = 32,
+    CELL_BYTES = 24,
+    LIST_FOOTPRINT = LIST_CELLS * 32, /* with each cell rounded up to the alignment */
     WARP_LANES = 32,
     THREADS_PER_THREAD_BLOCK = 256
 };
@@ -24,6 +31,7 @@ enum {
 typedef struct batch {
     uint32_t **blocks;
     unsigned *faults; /* counts churn's NULLs and overwritten blocks */
+    unsigned *nulls;  /* counts steady churn's NULLs, which are no fault */
     unsigned count;
     unsigned size;
     unsigned seed;
@@ -31,15 +39,36 @@ typedef struct batch {
     bool thorough;       /* churn reads its blocks back */
 } batch_t;
 
+/* The start of a block in a list. Positions count from the list's tail. */
+typedef struct cell {
+    struct cell *next;
+    unsigned thread;
+    unsigned position;
+} cell_t;
+
+/* A list for each thread of one launch. */
+typedef struct lists {
+    cell_t **heads; /* in device memory */
+    unsigned count;
+    unsigned length;
+    unsigned cell_bytes;
+    bool frees_on_null;
+} lists_t;
+
 typedef struct allocator {
     const char *name;
     size_t largest_block;
+    bool survives_exhaustion;
     void *(*open)(size_t bytes);
     void (*close)(void *heap);
     /* These launch one kernel on stream 0. */
     void (*allocate)(void *heap, batch_t batch);
     void (*free)(void *heap, batch_t batch);
     void (*churn)(void *heap, batch_t batch);
+    void (*fill)(void *heap, batch_t batch);
+    void (*replace)(void *heap, batch_t batch, unsigned round);
+    void (*build_lists)(void *heap, lists_t lists);
+    void (*free_lists)(void *heap, lists_t lists);
     const void *allocate_kernel, *free_kernel;
 } allocator_t;
 

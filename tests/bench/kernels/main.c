@@ -1,5 +1,6 @@
 /* The kernels' allocator beside the limit, CUDA's malloc, and the peers whose adapters were linked
- * in (see adapter.cu). ARENA_BACKEND replaces the mirror. */
+ * in (see adapter.cu). ARENA_BACKEND replaces the mirror. BENCH_PLAYERS="limit ..." names the only
+ * ones that play beside umarena. */
 #include <stdio.h>
 #include <string.h>
 
@@ -17,10 +18,11 @@ enum {
     TENFOLD = 10,
     TURNS = 15,
     FEW_TURNS = 5,
+    CROWDED_TURNS = 3,
     PATIENCE_S = 20,
     PEER_PATIENCE_S = 4,
     MAX_PLAYERS = 16,
-    NOTE_BYTES = 160
+    NOTE_BYTES = 240
 };
 
 static const size_t heap_bytes = (size_t)8 << 30;
@@ -28,6 +30,9 @@ static const size_t tenfold_heap_bytes = (size_t)12 << 30;
 static const double free_target = 1;
 static const double churn_target = 0.5;
 static const double tenfold_target = 1.5;
+static const size_t crowded_heap_bytes = (size_t)1 << 30;
+static const double crowded_target = 5;
+static const double overfill_allowance_ms = 2;
 
 /* The bits of a set of roles. */
 typedef enum role { OURS = 1, LIMIT = 2, CUDA_MALLOC = 4, PEER = 8 } role_t;
@@ -75,6 +80,9 @@ void add_allocator(const allocator_t *allocator)
                         : strcmp(name, "limit") == 0       ? LIMIT
                         : strcmp(name, "cuda-malloc") == 0 ? CUDA_MALLOC
                                                            : PEER;
+    const char *chosen = getenv("BENCH_PLAYERS");
+    if (role != OURS && chosen && *chosen && !strstr(chosen, name))
+        return;
     players[player_count++] = (player_t){
         allocator, role, {.name = name, .patience_s = role == PEER ? PEER_PATIENCE_S : PATIENCE_S}};
 }
@@ -97,8 +105,10 @@ static bool wants(const char *what, const char *which)
 static void enter(contest_t *contest, unsigned roles, task_t task)
 {
     const size_t largest = task.size == MIXED_SIZES ? MIXED_LARGEST : task.size;
+    const bool overfills = task.work == WORK_OVERFILL || task.work == WORK_OVERFILL_FREEING;
     for (player_t *player = players; player < players + player_count; player++) {
-        if (!(player->role & roles) || largest > player->allocator->largest_block)
+        if (!(player->role & roles) || largest > player->allocator->largest_block ||
+            (overfills && !player->allocator->survives_exhaustion))
             continue;
         contest->roles[contest->count] = player->role;
         contest->entries[contest->count++] =
@@ -288,6 +298,115 @@ static void measure_tenfold(void)
     contestant_stop(&tenfold);
 }
 
+/* ---- The rows of a crowded heap ---- */
+
+/* `row` lacks our figure and the note. `percent_of` says what FIGURE_PERCENT counts. */
+static void report_crowded(contest_t *contest, bench_row_t row, const char *percent_of)
+{
+    char note[NOTE_BYTES] = "";
+    for (size_t i = 0; i < contest->count; i++) {
+        entry_note(&contest->entries[i], median(contest, i, FIGURE_CROWDED), note, sizeof note);
+        const double percent = median(contest, i, FIGURE_PERCENT);
+        const size_t used = strlen(note);
+        if (!entry_failed(&contest->entries[i]) && percent != 0)
+            snprintf(note + used, sizeof note - used, " (%.3g%% %s)", percent, percent_of);
+    }
+    row.ours = median(contest, 0, FIGURE_CROWDED);
+    row.note = note;
+    bench_report(&row);
+}
+
+/* A NULL is quick, so a time that was had with one meets no target. */
+static void report_without_nulls(contest_t *contest, bench_row_t row)
+{
+    const bool refused = median(contest, 0, FIGURE_PERCENT) != 0;
+    if (refused)
+        row.target = 0;
+    report_crowded(contest, row, "NULL");
+    if (refused)
+        bench_report_failed(row.name, "allocations returned NULL in a room that had space");
+}
+
+static void measure_holes(unsigned size, unsigned percent_free)
+{
+    row_name_t name;
+    snprintf(name.text, sizeof name.text, "holes-%u-%u", size, percent_free);
+    if (!bench_wants(name.text))
+        return;
+    contest_t contest;
+    hold(&contest, PEER, (task_t){WORK_HOLES, size, percent_free, crowded_heap_bytes},
+         CROWDED_TURNS);
+    if (reported_failure(&contest.entries[0], name.text))
+        return;
+    const double fresh = median(&contest, 0, FIGURE_AT_EASE);
+    report_without_nulls(
+        &contest, (bench_row_t){name.text, "ms", 0, "ours, fresh", fresh, crowded_target, NULL});
+}
+
+/* Every row is held against the first. */
+static void measure_steady_churn(void)
+{
+    static const struct {
+        const char *name;
+        unsigned percent_live;
+    } rows[] = {{"steady-50", 50}, {"steady-76", 76}, {"steady-87", 87}, {"steady-90", 90}};
+    enum { ROWS = sizeof rows / sizeof *rows };
+    bool any_wanted = false;
+    for (size_t i = 0; i < ROWS; i++)
+        any_wanted |= bench_wants(rows[i].name);
+
+    double half_full = 0;
+    for (size_t i = 0; i < ROWS && any_wanted; i++) {
+        if (i != 0 && !bench_wants(rows[i].name))
+            continue;
+        contest_t contest;
+        hold(&contest, PEER,
+             (task_t){WORK_STEADY, STEADY_SIZES, rows[i].percent_live, crowded_heap_bytes},
+             FEW_TURNS);
+        if (reported_failure(&contest.entries[0], rows[i].name))
+            continue;
+        if (i == 0)
+            half_full = median(&contest, 0, FIGURE_CROWDED);
+        report_without_nulls(&contest, (bench_row_t){rows[i].name, "ms", 0,
+                                                     half_full != 0 ? "ours at 50%" : NULL,
+                                                     half_full, i == 0 ? 0 : crowded_target, NULL});
+    }
+}
+
+/* Asks for twice the room, and with 2^20 threads at least. */
+static void measure_overfill(const char *which, size_t room_bytes, work_t work)
+{
+    const row_name_t name = row_name(work == WORK_OVERFILL ? "overfill" : "overfill-frees", which);
+    if (!bench_wants(name.text))
+        return;
+    const unsigned twice = (unsigned)(2 * room_bytes / LIST_FOOTPRINT);
+    contest_t contest;
+    hold(&contest, PEER, (task_t){work, CELL_BYTES, twice > BLOCKS ? twice : BLOCKS, room_bytes},
+         CROWDED_TURNS);
+    if (reported_failure(&contest.entries[0], name.text))
+        return;
+    const double allowed =
+        crowded_target * median(&contest, 0, FIGURE_AT_EASE) + overfill_allowance_ms;
+    report_crowded(&contest, (bench_row_t){name.text, "ms", 0, "5 fits+2ms", allowed, 1, NULL},
+                   "full");
+}
+
+/* These come last: an allocator that hangs twice plays no more. */
+static void measure_crowded_heaps(void)
+{
+    static const unsigned hole_sizes[] = {64, 256, 1024, 16384};
+    static const unsigned percents_free[] = {50, 20, 10};
+    measure_steady_churn();
+    for (size_t s = 0; s < sizeof hole_sizes / sizeof *hole_sizes; s++)
+        for (size_t p = 0; p < sizeof percents_free / sizeof *percents_free; p++)
+            measure_holes(hole_sizes[s], percents_free[p]);
+    for (work_t work = WORK_OVERFILL; work <= WORK_OVERFILL_FREEING; work++) {
+        measure_overfill("32MiB", DEFAULT_KERNEL_ROOM, work);
+        measure_overfill("1GiB", crowded_heap_bytes, work);
+        measure_overfill("8GiB", heap_bytes, work);
+    }
+}
+
 static void stop_players(unsigned roles)
 {
     for (player_t *player = players; player < players + player_count; player++)
@@ -317,6 +436,8 @@ int main(int argc, char **argv)
     measure_survivors(mixed_sizes);
     measure_tenfold();
     measure_cuda_malloc();
-    stop_players(OURS | CUDA_MALLOC);
+    stop_players(CUDA_MALLOC);
+    measure_crowded_heaps();
+    stop_players(OURS | PEER);
     return bench_end();
 }
