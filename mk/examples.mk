@@ -29,6 +29,12 @@ $(1) $(1)-stand-in: $(2) $(STATIC_LIBRARY)
 $(1)-stand-in: $(call objects,tests/stand_in/managed_memory.c)
 endef
 
+# A file that launches child kernels takes these flags, and brings its .dlink.o and these libraries.
+RELOCATABLE_FLAGS = $(if $(TIDY),-fgpu-rdc,-rdc=true)
+DEVICE_RUNTIME_LIBS = -L$(CUDA_LIB) -lcudadevrt
+$(BUILD)/obj/%.dlink.o: $(BUILD)/obj/%.cu.o
+	$(call say,NVCC) $(NVCC) $(ALL_NVCCFLAGS) -dlink $< $(DEVICE_RUNTIME_LIBS) -o $@
+
 # ---- The examples ----
 
 # $(call example,NAME,OBJECTS,LIBS)
@@ -51,10 +57,8 @@ $(foreach name,kernel_allocates void_pointers array_of_structs pipeline solver, 
     $(call example,$(name),$(EXAMPLE_OBJ)/$(name).cu.o))
 $(call example,c_constructor,$(addprefix $(EXAMPLE_OBJ)/c_constructor/,main.cu.o map.o))
 $(call example,child_kernels,$(addprefix $(EXAMPLE_OBJ)/child_kernels,.cu.o .dlink.o), \
-    -L$(CUDA_LIB) -lcudadevrt)
-$(EXAMPLE_OBJ)/child_kernels.cu.o: EXTRA_FLAGS = $(if $(TIDY),-fgpu-rdc,-rdc=true)
-$(EXAMPLE_OBJ)/child_kernels.dlink.o: $(EXAMPLE_OBJ)/child_kernels.cu.o
-	$(call say,NVCC) $(NVCC) $(ALL_NVCCFLAGS) -dlink $< -L$(CUDA_LIB) -lcudadevrt -o $@
+    $(DEVICE_RUNTIME_LIBS))
+$(EXAMPLE_OBJ)/child_kernels.cu.o: EXTRA_FLAGS = $(RELOCATABLE_FLAGS)
 else
 $(foreach name,$(FIRST_EXAMPLES) pipeline solver,$(call skip_example,$(name),nvcc))
 endif

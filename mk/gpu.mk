@@ -2,7 +2,8 @@
 #
 # make gpu-programs   builds them and the examples, to run here or on another machine
 # make sanitize-gpu   the first five examples, the GPU tests and a short soak under compute-sanitizer
-# make soak           SOAK_OPERATIONS allocations, resizes and frees in kernels
+# make soak           SOAK_OPERATIONS allocations, resizes and frees in kernels, in a growing arena
+#                     and again in a fixed room that is 90% full
 
 SOAK_OPERATIONS ?= 1000000000
 GPU_DIR := $(BUILD)/tests/gpu
@@ -11,21 +12,27 @@ GPU_DIR := $(BUILD)/tests/gpu
 ifdef WITH_NVCC
 GPU_SUITE := $(GPU_DIR)/test_kernels $(GPU_DIR)/test_kernels-stand-in
 GPU_SUITE_OBJECTS := $(call objects,$(patsubst %,tests/gpu/%.cu, \
-    harness blocks reuse structures streams mistakes))
+    harness blocks reuse structures streams mistakes growth))
+CHILDREN_SUITE := $(GPU_DIR)/test_children $(GPU_DIR)/test_children-stand-in
+CHILDREN_OBJECT := $(call objects,tests/gpu/children.cu)
 SOAK_PROGRAMS := $(GPU_DIR)/soak $(GPU_DIR)/soak-stand-in
 
-$(GPU_SUITE_OBJECTS): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
 $(call objects,tests/gpu/streams.cu): EXTRA_FLAGS += --default-stream per-thread
-$(GPU_SUITE_OBJECTS): | $(CMOCKA_READY)
+$(CHILDREN_OBJECT): EXTRA_FLAGS += $(RELOCATABLE_FLAGS)
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT): | $(CMOCKA_READY)
 
 $(eval $(call kernel_program,$(GPU_DIR)/test_kernels,$(GPU_SUITE_OBJECTS),$$(CMOCKA_LIBS)))
+$(eval $(call kernel_program,$(GPU_DIR)/test_children,$(call objects,tests/gpu/harness.cu) \
+    $(CHILDREN_OBJECT) $(CHILDREN_OBJECT:.cu.o=.dlink.o),$$(CMOCKA_LIBS) $(DEVICE_RUNTIME_LIBS)))
 $(foreach name,soak sanitizer_subject, \
     $(eval $(call kernel_program,$(GPU_DIR)/$(name),$(call objects,tests/gpu/$(name).cu))))
 
-TEST_PROGRAMS += $(GPU_SUITE) tests/gpu/test_compute_sanitizer.sh
+TEST_PROGRAMS += $(GPU_SUITE) $(CHILDREN_SUITE) tests/gpu/test_compute_sanitizer.sh
 TEST_PREREQUISITES += $(GPU_DIR)/sanitizer_subject
 
-gpu-programs: $(GPU_SUITE) $(SOAK_PROGRAMS) $(GPU_DIR)/sanitizer_subject $(EXAMPLE_TEST_PROGRAMS)
+gpu-programs: $(GPU_SUITE) $(CHILDREN_SUITE) $(SOAK_PROGRAMS) $(GPU_DIR)/sanitizer_subject \
+    $(EXAMPLE_TEST_PROGRAMS)
 
 sanitize-gpu: $(GPU_SUITE) $(SOAK_PROGRAMS) \
     $(foreach name,$(FIRST_EXAMPLES),$(EXAMPLE_DIR)/$(name) $(EXAMPLE_DIR)/$(name)-stand-in)

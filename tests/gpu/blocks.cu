@@ -90,9 +90,8 @@ __global__ static void impossible_then_small(arena_t *arena, void **kept)
     kept[threadIdx.x] = block;
 }
 
-GPU_TEST(impossible_requests_leave_the_heap_usable, EVERYWHERE)
+static void make_impossible_requests(arena_t *arena)
 {
-    arena_t *arena = new_arena(MIB);
     void **kept = new_array<void *>(arena, 64);
     assert_ok(arena_to_device(arena, 0));
     impossible_then_small<<<1, 64>>>(arena, kept);
@@ -101,6 +100,16 @@ GPU_TEST(impossible_requests_leave_the_heap_usable, EVERYWHERE)
     for (int i = 0; i < 64; i++)
         require(has_stamp(kept[i], 64, 7));
     round_trip(arena, edge_calls, 1, 1, arena);
+}
+
+GPU_TEST(impossible_requests_leave_the_heap_usable, EVERYWHERE)
+{
+    make_impossible_requests(new_arena(MIB));
+}
+
+GPU_TEST(impossible_requests_leave_a_growing_heap_usable, EVERYWHERE | GROWS)
+{
+    make_impossible_requests(new_arena());
 }
 
 __global__ static void take_sizes(arena_t *arena, Held *held, size_t count)
@@ -200,6 +209,73 @@ GPU_TEST(thread_blocks_may_have_three_dimensions, EVERYWHERE)
     Held *held = new_array<Held>(arena, 3 * 5 * 7);
     round_trip(arena, take_in_three_dimensions, 1, dim3(3, 5, 7), arena, held);
     check_and_free(arena, held, 3 * 5 * 7);
+}
+
+/* With no launch bounds, so nothing but the allocator keeps its registers few enough. */
+__global__ static void take_resize_and_free(arena_t *arena, Held *held)
+{
+    const size_t i = thread_number(), size = 40 + i % 200;
+    void *scrap = arena_alloc(arena, size), *block = arena_alloc(arena, 16);
+    kernel_require(scrap && block);
+    *(size_t *)block = i;
+    block = arena_realloc(arena, block, size);
+    kernel_require(block && *(size_t *)block == i);
+    arena_free(arena, scrap);
+    held[i] = Held{block, size};
+}
+
+GPU_TEST(thread_blocks_may_have_1024_threads, EVERYWHERE)
+{
+    enum { BLOCKS = 2, THREADS = 1024, COUNT = BLOCKS * THREADS };
+#ifdef __CUDACC_DEBUG__
+    print_message("device code built with -G needs more registers\n");
+    skip();
+#endif
+    arena_t *arena = new_arena();
+    Held *held = new_array<Held>(arena, COUNT);
+    round_trip(arena, take_resize_and_free, BLOCKS, THREADS, arena, held);
+    for (size_t i = 0; i < COUNT; i++) {
+        require(*(size_t *)held[i].block == i);
+        stamp(held[i].block, held[i].size, i);
+    }
+    check_and_free(arena, held, COUNT);
+}
+
+enum { SOURCE_BYTES = 80000 };
+
+/* The lanes that come differ in the size and in the source's alignment, and some want nothing. */
+__global__ static void zero_and_copy(arena_t *arena, const char *source, Held *held)
+{
+    const size_t i = thread_number(), offset = mix(i) % 17;
+    const uint64_t choice = mix(~i);
+    const size_t size = choice % 5 == 0 ? 0 : (choice >> 8) % (choice % 61 ? 1500 : 70000);
+    char *copy = NULL;
+    if (i % 7 != 3) {
+        void *zeroed = arena_calloc(arena, size, 1);
+        kernel_require(is_zeroed(zeroed, size));
+        stamp(zeroed, size, i);
+        arena_free(arena, zeroed);
+        copy = (char *)arena_memdup(arena, source + offset, size);
+        kernel_require(copy);
+    }
+    held[i] = Held{arena_realloc(arena, copy, 2 * size + 20), copy ? size : 0};
+}
+
+GPU_TEST(lanes_zero_and_copy_blocks_of_different_sizes_together, EVERYWHERE)
+{
+    enum { BLOCKS = 8, THREADS = 77, COUNT = BLOCKS * THREADS };
+    arena_t *arena = new_arena();
+    char *source = new_array<char>(arena, SOURCE_BYTES);
+    stamp(source, SOURCE_BYTES, 1);
+    Held *held = new_array<Held>(arena, COUNT);
+    for (int round = 0; round < 2; round++) { /* the second finds the memory dirty */
+        round_trip(arena, zero_and_copy, BLOCKS, THREADS, arena, source, held);
+        for (size_t i = 0; i < COUNT; i++) {
+            require(held[i].block &&
+                    memcmp(held[i].block, source + mix(i) % 17, held[i].size) == 0);
+            arena_free(arena, held[i].block);
+        }
+    }
 }
 
 __global__ static void pop_and_push(arena_t *arena, Link **lists)

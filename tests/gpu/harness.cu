@@ -1,7 +1,8 @@
 /* Usage: test_kernels [WORD]    runs the tests whose names contain the word
  *
- * GPU_TEST_SCALE=N divides the big counts by N, and GPU_TEST_FAULTS=0 leaves out the tests that
- * make mistakes on purpose. Linked with the stand-in, the program tests that backend alone. */
+ * GPU_TEST_SCALE=N divides the big counts by N. GPU_TEST_FAULTS=0 leaves out the tests that make
+ * mistakes on purpose, and GPU_TEST_GROWTH=0 those whose room must grow inside a launch. Linked
+ * with the stand-in, the program tests that backend alone. */
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -90,12 +91,22 @@ size_t scaled(size_t count)
     return scale > 1 ? (count + scale - 1) / scale : count;
 }
 
+arena_backend_t backend_under_test()
+{
+    return current_backend;
+}
+
 arena_t *new_arena(size_t kernel_bytes, unsigned flags)
 {
     arena_options_t options = {};
-    options.backend = current_backend;
     options.kernel_bytes = kernel_bytes;
     options.flags = flags;
+    return new_arena_with(options);
+}
+
+arena_t *new_arena_with(arena_options_t options)
+{
+    options.backend = current_backend;
     require(arena_count < MAX_HELD);
     arena_t *arena = arena_create(&options);
     if (!arena)
@@ -169,12 +180,24 @@ static void run_in_own_process(const char *name)
     require(status == 0 && passed);
 }
 
+static bool has_concurrent_managed_access()
+{
+    int concurrent = 0;
+    assert_cuda(cudaDeviceGetAttribute(&concurrent, cudaDevAttrConcurrentManagedAccess, 0));
+    return concurrent != 0;
+}
+
 static const char *reason_to_skip(const Case *run)
 {
     if (run->backend->obstacle[0])
         return run->backend->obstacle;
     if (run->test->traits & FAULTY && !setting("GPU_TEST_FAULTS", 1))
         return "GPU_TEST_FAULTS is 0";
+    if (run->test->traits & GROWS && !setting("GPU_TEST_GROWTH", 1))
+        return "GPU_TEST_GROWTH is 0";
+    if (run->test->traits & GROWS && run->backend->backend == ARENA_MANAGED &&
+        !has_concurrent_managed_access())
+        return "this GPU's managed memory cannot grow beside a running kernel";
     return NULL;
 }
 

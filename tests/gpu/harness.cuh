@@ -25,8 +25,9 @@ enum TestTrait {
     ON_PINNED = 2,
     ON_MANAGED = 4, /* and on the stand-in */
     EVERYWHERE = ON_MIRROR | ON_PINNED | ON_MANAGED,
-    FAULTY = 8,      /* makes a mistake on purpose, which compute-sanitizer would report */
-    OWN_PROCESS = 16 /* leaves CUDA unusable for other tests */
+    FAULTY = 8,       /* makes a mistake on purpose, which compute-sanitizer would report */
+    OWN_PROCESS = 16, /* leaves CUDA unusable for other tests */
+    GROWS = 32        /* needs the host to answer a running kernel, which a tool may prevent */
 };
 
 void register_test(const char *name, void (*body)(), unsigned traits);
@@ -41,7 +42,10 @@ void register_test(const char *name, void (*body)(), unsigned traits);
 
 /* On the backend under test. When the test ends, the harness checks the arena and destroys it. */
 arena_t *new_arena(size_t kernel_bytes = 0, unsigned flags = 0);
+arena_t *new_arena_with(arena_options_t options);
 void destroy_early(arena_t *arena);
+
+arena_backend_t backend_under_test();
 
 /* A non-blocking stream that outlives the test's arenas. */
 cudaStream_t new_stream();
