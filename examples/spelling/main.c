@@ -39,6 +39,8 @@ static Trie *build_dictionary(arena_t *arena, char *list)
     for (const char *word; (word = text_next_entry(&list));)
         if (!trie_add(arena, dictionary, word))
             stop("store the word list", arena_last_error());
+    if (dictionary->words == 0)
+        stop("use the word list", "it holds no words; the first file must list the known words");
     return dictionary;
 }
 
@@ -69,23 +71,23 @@ static const char *search(arena_t *arena, const Trie *dictionary, Queries querie
         return "GPU";
     }
 #endif
-    for (size_t i = 0; i < queries.count; i++) {
-        answer(arena, dictionary, &queries.items[i]);
-        if (!queries.items[i].answered)
+    for (size_t i = 0; i < queries.count; i++)
+        if (!answer(arena, dictionary, &queries.items[i]))
             stop("store the suggestions", arena_last_error());
-    }
     return "CPU";
 }
 
 static void print_and_free(arena_t *arena, Queries queries)
 {
     for (size_t i = 0; i < queries.count; i++) {
-        Query *query = &queries.items[i];
+        const Query *query = &queries.items[i];
         printf("%s:", query->word);
-        for (const Suggestion *next = query->suggestions; next; next = next->next)
-            printf(" %s", next->word);
+        for (Suggestion *suggestion = query->suggestions, *next; suggestion; suggestion = next) {
+            printf(" %s", suggestion->word);
+            next = suggestion->next;
+            arena_free(arena, suggestion);
+        }
         putchar('\n');
-        free_suggestions(arena, query);
     }
     if (fflush(stdout) != 0 || ferror(stdout))
         stop("write the suggestions", strerror(errno));

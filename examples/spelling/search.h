@@ -18,7 +18,6 @@ typedef struct Query {
     const char *word;
     size_t length;
     Suggestion *suggestions; /* nearest first, then in byte order */
-    bool answered;
 } Query;
 
 /* One row of the Levenshtein table, cut to the cells that can hold MAX_EDITS or less. Bit k of
@@ -132,25 +131,16 @@ static inline ARENA_BOTH_SIDES bool walk(arena_t *arena, const Trie *trie, const
     return true;
 }
 
-static inline ARENA_BOTH_SIDES void free_suggestions(arena_t *arena, Query *query)
-{
-    while (query->suggestions) {
-        Suggestion *next = query->suggestions->next;
-        arena_free(arena, query->suggestions);
-        query->suggestions = next;
-    }
-}
-
-/* If memory runs out, the query stays unanswered and holds none, so that it can be asked again. */
-static inline ARENA_BOTH_SIDES void answer(arena_t *arena, const Trie *trie, Query *query)
+/* False if memory ran out, which leaves the suggestions incomplete. */
+static inline ARENA_BOTH_SIDES bool answer(arena_t *arena, const Trie *trie, Query *query)
 {
     const size_t reach = query->length + MAX_EDITS;
     const size_t deepest = reach < trie->longest ? reach : trie->longest;
     Frame *path = (Frame *)arena_alloc(arena, deepest * sizeof *path);
     if (!path)
-        return;
+        return false;
     Findings findings = {{NULL}, {NULL}};
-    query->answered = walk(arena, trie, query, path, &findings);
+    const bool complete = walk(arena, trie, query, path, &findings);
     arena_free(arena, path);
     for (int edits = MAX_EDITS; edits >= 0; edits--) {
         if (findings.last[edits]) {
@@ -158,8 +148,7 @@ static inline ARENA_BOTH_SIDES void answer(arena_t *arena, const Trie *trie, Que
             query->suggestions = findings.first[edits];
         }
     }
-    if (!query->answered)
-        free_suggestions(arena, query);
+    return complete;
 }
 
 #endif

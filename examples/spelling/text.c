@@ -3,7 +3,9 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <iconv.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,15 +32,19 @@ static bool is_ascii(char byte)
     return (unsigned char)byte < 0x80;
 }
 
+static bool starts_within(const char *text, const char *first, const char *last)
+{
+    const size_t length = strlen(first);
+    return strncmp(text, first, length) >= 0 && strncmp(text, last, length) <= 0;
+}
+
 /* Stores what the character at `text` becomes, and returns how many bytes it took. */
 static size_t fold_character(const char *text, char *folded)
 {
     for (size_t i = 0; !is_ascii(*text) && i < sizeof MARKS / sizeof *MARKS; i++) {
-        const size_t length = strlen(MARKS[i].first);
-        if (strnlen(text, length) == length && memcmp(text, MARKS[i].first, length) >= 0 &&
-            memcmp(text, MARKS[i].last, length) <= 0) {
+        if (starts_within(text, MARKS[i].first, MARKS[i].last)) {
             *folded = MARKS[i].replacement;
-            return length;
+            return strlen(MARKS[i].first);
         }
     }
     *folded = (char)tolower((unsigned char)*text);
@@ -69,6 +75,48 @@ static const char *read_whole(FILE *file, char **text)
     return *text ? NULL : strerror(errno);
 }
 
+static size_t line_of(const char *text, const char *place)
+{
+    size_t line = 1;
+    for (; text < place; text++)
+        line += *text == '\n';
+    return line;
+}
+
+/* Returns NULL, or why not. iconv stops at the first byte that is not UTF-8. */
+static const char *require_utf8(char *text)
+{
+    static char problem[160];
+    iconv_t decoder = iconv_open("UTF-8", "UTF-8");
+    if ((intptr_t)decoder == -1)
+        return strerror(errno);
+    size_t left = strlen(text), space = left;
+    char *next = text, *copy = malloc(space + 1), *end = copy;
+    if (!copy)
+        snprintf(problem, sizeof problem, "%s", strerror(errno));
+    else if (iconv(decoder, &next, &left, &end, &space) == (size_t)-1)
+        snprintf(problem, sizeof problem,
+                 "line %zu is not UTF-8 (byte 0x%02x); save it as UTF-8 text, for example with "
+                 "iconv -f WINDOWS-1252 -t UTF-8",
+                 line_of(text, next), (unsigned char)*next);
+    free(copy);
+    iconv_close(decoder);
+    return left > 0 ? problem : NULL;
+}
+
+/* Only a warning, since some languages have accented letters with no composed form. */
+static void warn_of_decomposed_accents(const char *path, const char *text)
+{
+    const char *place = text;
+    while (*place && (is_ascii(*place) || !starts_within(place, u8"\u0300", u8"\u036f")))
+        place++;
+    if (*place)
+        fprintf(stderr,
+                "spelling: warning: line %zu of %s has a decomposed accent, which does not match "
+                "the composed letter; save both files in form NFC, for example with uconv -x nfc\n",
+                line_of(text, place), path);
+}
+
 char *text_read(const char *path)
 {
     char *text = NULL;
@@ -76,11 +124,14 @@ char *text_read(const char *path)
     const char *problem = file ? read_whole(file, &text) : strerror(errno);
     if (file)
         fclose(file);
+    if (!problem && text)
+        problem = require_utf8(text);
     if (problem || !text) {
         fprintf(stderr, "spelling: cannot read %s: %s\n", path, problem);
         free(text);
         return NULL;
     }
+    warn_of_decomposed_accents(path, text);
     fold(text);
     return text;
 }

@@ -59,13 +59,36 @@ random_words() {
     }'
 }
 
-recovers_from_a_small_room() {
-    export ARENA_KERNEL_BYTES=64K
+# letter_pairs_before CHARACTERS: every word of two letters and one of these.
+letter_pairs_before() {
+    awk -v last="$1" 'BEGIN {
+        for (pair = 0; pair < 26 * 26; pair++)
+            for (i = 1; i <= length(last); i++)
+                printf "%c%c%s\n", 97 + int(pair / 26), 97 + pair % 26, substr(last, i, 1)
+    }'
+}
+
+# The suggestions take 16 bytes each, and together more than the 32 MiB that kernels start with.
+outgrows_the_first_room() {
     suggest "$scratch/crowded.list" "$scratch/crowded.text"
-    grep -q 'ran out of room' "$scratch/err"
+    [ "$(wc -w <"$scratch/out")" -gt 2500000 ]
     mv "$scratch/out" "$scratch/from-gpu"
     ARENA_BACKEND=host suggest "$scratch/crowded.list" "$scratch/crowded.text"
     cmp "$scratch/from-gpu" "$scratch/out"
+}
+
+# rejects LIST TEXT MESSAGE, the files with printf's escapes.
+rejects() {
+    printf '%b' "$1" >"$list"
+    printf '%b' "$2" >"$text"
+    refuses "$3" "$list" "$text"
+}
+
+# warns FILE LIST TEXT OUTPUT: of an accent on the file's second line, and of nothing else.
+warns() {
+    prints "$2" "$3" "$4"
+    grep -q "warning: line 2 of $1 has a decomposed accent.* NFC" "$scratch/err"
+    [ "$(grep -c warning "$scratch/err")" = 1 ]
 }
 
 a_huge_word() {
@@ -78,6 +101,7 @@ a_huge_word() {
 the_sample() {
     suggest examples/spelling/words.txt examples/spelling/text.txt
     grep -qx 'kernal: kernel kennel kernels' "$scratch/out"
+    fails grep -q warning "$scratch/err"
     [ "$(cut -d: -f1 "$scratch/out" | xargs)" = \
         "bilds thred kernal alocates evry blokcs wich naïv teh" ]
 }
@@ -98,13 +122,15 @@ random_words 1 1500 0 >"$scratch/short.list"
 random_words 2 400 0 >"$scratch/short.text"
 random_words 3 15 300 >"$scratch/long.list"
 random_words 4 15 300 >"$scratch/long.text"
-random_words 5 6000 0 >"$scratch/crowded.list"
-random_words 6 30000 0 >"$scratch/crowded.text"
+letter_pairs_before abcdefghijklmnopqrstuvwxyz >"$scratch/crowded.list"
+letter_pairs_before 012 >"$scratch/crowded.text"
 check_everywhere "short words agree with brute force" agrees_on short
 check_everywhere "long words agree with brute force" agrees_on long
 check_everywhere "a word of 200,000 bytes" a_huge_word
 check_everywhere "the sample" the_sample
-check_on_gpu "recovers from a small room" recovers_from_a_small_room
+check_on_gpu "suggestions outgrow the first room" outgrows_the_first_room
+check_on_gpu "a fixed room that is too small" with_setting ARENA_KERNEL_BYTES=64K \
+    refuses "cannot search on the GPU.*arena_reserve" "$scratch/crowded.list" "$scratch/crowded.text"
 
 if [ -r "$WORD_LIST" ]; then
     tr '[:upper:]' '[:lower:]' <"$WORD_LIST" >"$scratch/real.list"
@@ -125,9 +151,16 @@ check "distance is over bytes" prints 'café\ncafés\n' 'cafe' 'cafe: café\n'
 # shellcheck disable=SC1111
 check "punctuation and numbers are not words" prints "it\ndon't\n" \
     "“It”—'it', (it)… «it» don’t don't 1984 it-it 1t" '1t: it\n'
-check "bytes that are not UTF-8 are letters" prints 'caf\0351\n' 'caf\0342' 'caf\0342: caf\0351\n'
 check "an empty text" prints 'cat\n' '' ''
-check "an empty list" prints '' 'cat' 'cat:\n'
+check "a decomposed accent in the text" warns "$text" 'café\nthe\n' 'the\ncafe\0314\0201' \
+    'cafe\0314\0201:\n'
+check "a decomposed accent in the list" warns "$list" 'the\nnai\0314\0210ve\n' 'the naïve' 'naïve:\n'
+check "an empty list" rejects '' 'cat' 'word list: it holds no words'
+check "a list of blank lines" rejects '\0357\0273\0277\r\n \n' 'cat' 'word list: it holds no words'
+check "a text in Windows-1252" rejects "don't\n" 'I\r\ndon\0222t' \
+    "read $text: line 2 is not UTF-8 (byte 0x92); save it as UTF-8"
+check "a list in Windows-1252" rejects 'caf\0351\n' 'café' "read $list: line 1 is not UTF-8"
+check "a text that ends inside a character" rejects 'café\n' 'caf\0303' 'not UTF-8 (byte 0xc3)'
 
 sample=examples/spelling/text.txt
 printf '\377\376c\0a\0t\0' >"$scratch/wide"
