@@ -8,7 +8,7 @@
 #   BENCH_ADAPTER_FLAGS  what nvcc needs to compile them
 #   BENCH_PLAYERS        the only allocators that play beside umarena in kernels, such as "limit"
 #   BENCH_LIBS           what they need linked
-#   BENCH_MIMALLOC, BENCH_JEMALLOC   their shared libraries, if the loader would not find them
+#   BENCH_MIMALLOC, BENCH_JEMALLOC, BENCH_SNMALLOC   their shared libraries, if the loader lacks them
 
 BENCH := $(BUILD)/bench
 BENCH_ROWS := $(BENCH)/rows.tsv

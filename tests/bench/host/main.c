@@ -1,5 +1,6 @@
-/* The host's allocator beside glibc, mimalloc and jemalloc. BENCH_MIMALLOC and BENCH_JEMALLOC name
- * shared libraries that the loader would not find; ARENA_BACKEND replaces the host backend. */
+/* The host's allocator beside glibc, mimalloc, jemalloc and snmalloc. BENCH_MIMALLOC,
+ * BENCH_JEMALLOC and BENCH_SNMALLOC name shared libraries that the loader would not find;
+ * ARENA_BACKEND replaces the host backend. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 
 enum { TURNS = 7, PATIENCE_S = 60, TENFOLD = 10, NOTE_BYTES = 128 };
 enum figure { FIGURE_NS, FIGURE_PEAK_MIB };
-enum allocator { OURS, GLIBC, MIMALLOC, JEMALLOC, ALLOCATORS };
+enum allocator { OURS, GLIBC, MIMALLOC, JEMALLOC, SNMALLOC, ALLOCATORS };
 
 static const double memory_target = 1.25;
 static const double tenfold_target = 1.5;
@@ -27,6 +28,7 @@ static const struct {
     [GLIBC] = {"glibc", NULL, NULL, "gnu_get_libc_version"},
     [MIMALLOC] = {"mimalloc", "BENCH_MIMALLOC", "libmimalloc.so.2", "mi_version"},
     [JEMALLOC] = {"jemalloc", "BENCH_JEMALLOC", "libjemalloc.so.2", "mallctl"},
+    [SNMALLOC] = {"snmalloc", "BENCH_SNMALLOC", "libsnmallocshim.so", "__malloc_end_pointer"},
 };
 
 static const struct workload {
