@@ -5,20 +5,44 @@
 #include <stdint.h>
 
 #include "platform/cuda.h"
+#include "platform/memfd.h"
 
-enum { UMA_SEGMENT_ALIGNMENT = 2 << 20 };
+enum { UMA_SEGMENT_ALIGNMENT = 2 << 20, UMA_MAX_SEGMENT_ALIGNMENT = 1 << 30, UMA_MAX_BACKINGS = 8 };
+
+/* One piece of device memory. */
+typedef struct uma_backing {
+    unsigned long long handle;
+    size_t bytes;
+    bool owned; /* false while a smaller or larger memory that shares it must release it */
+} uma_backing_t;
+
+typedef struct uma_mirror {
+    size_t mapped_bytes; /* of each of the four mappings */
+    uma_memfd_t memfd;
+    uint8_t *pins;
+    char *device_copy; /* where CUDA's copies reach what kernels see, even through a closed view */
+    uma_backing_t backings[UMA_MAX_BACKINGS];
+    size_t backing_count;
+    size_t backed_bytes[2]; /* at `base`, and at `device_copy` */
+} uma_mirror_t;
 
 typedef struct uma_memory {
     const uma_gpu_t *gpu;
     size_t bytes;
-    char *base;       /* aligned to UMA_SEGMENT_ALIGNMENT */
-    void *allocation; /* what to release */
-    /* The mirror's. */
-    char *device_copy; /* where CUDA's copies reach what kernels see, even through a closed view */
-    size_t mapped_bytes;
-    uint8_t *pins;
-    bool backed[2];
+    /* Of `base`: 0, or a power of two up to UMA_MAX_SEGMENT_ALIGNMENT. `base` is never aligned to
+     * less than UMA_SEGMENT_ALIGNMENT. Managed and pinned memory take this much extra. */
+    size_t alignment;
+    char *base;
+    union {
+        uma_mirror_t mirror; /* first, so that an initialiser zeroes all of it */
+        void *allocation;    /* managed and pinned: what to release */
+    };
 } uma_memory_t;
+
+static inline size_t uma_alignment_of(const uma_memory_t *memory)
+{
+    return memory->alignment > UMA_SEGMENT_ALIGNMENT ? memory->alignment : UMA_SEGMENT_ALIGNMENT;
+}
 
 /* What is left of CUDA when memory is released. */
 typedef enum uma_context { UMA_CONTEXT_ALIVE, UMA_CONTEXT_GONE, UMA_CONTEXT_FORKED } uma_context_t;
@@ -31,7 +55,8 @@ typedef struct uma_backend {
     bool migrates;              /* the driver moves a page to the side that touches it */
     bool kernel_sanitizer_sees; /* compute-sanitizer accepts a description of its blocks */
 
-    /* Fills in a memory whose `gpu` and `bytes` are set. Leaves nothing behind if it fails. */
+    /* Fills in a memory that is zero but for `gpu`, `bytes` and `alignment`. Leaves nothing behind
+     * if it fails. */
     arena_status_t (*acquire)(uma_memory_t *memory);
     void (*release)(uma_memory_t *memory, uma_context_t context);
 
@@ -42,6 +67,11 @@ typedef struct uma_backend {
                             size_t bytes, arena_stream_t stream);
 
     /* Any of the rest may be NULL. */
+    /* Acquires `larger` and releases `old` without copying: `larger` starts with the host's bytes
+     * of `old`, and zeroes follow. It may lie at the same address or another. The device copy is
+     * lost and its view closed. The host's view of `old` must be wholly open, and no copy in
+     * flight. After a failure `old` is whole, and the caller may still acquire and copy. */
+    arena_status_t (*regrow)(uma_memory_t *old, uma_memory_t *larger);
     arena_status_t (*zero_device_copy)(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream);
     arena_status_t (*discard)(uma_memory_t *memory, size_t offset, size_t bytes);

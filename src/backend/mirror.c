@@ -2,7 +2,7 @@
  * copy engine uses only those aliases, so a view can close while a transfer runs:
  *
  *     base         the host's page tables: a memfd     the GPU's: device memory
- *     allocation   the memfd again, pinned as needed
+ *     memfd.alias  the memfd again, pinned as needed
  *     device_copy                                      the device memory again
  */
 #include <errno.h>
@@ -11,7 +11,8 @@
 #include <string.h>
 #include <umarena/kernel/layout.h>
 
-#include "backend/backend.h"
+#include "backend/device_copy.h"
+#include "base/assertions.h"
 #include "base/error.h"
 #include "platform/os.h"
 
@@ -21,92 +22,77 @@ enum { UNPINNED, PIN_STARTS, PIN_CONTINUES };
 
 static int unpin(uma_memory_t *memory, size_t first, size_t end)
 {
-    while (memory->pins[first] == PIN_CONTINUES)
+    while (memory->mirror.pins[first] == PIN_CONTINUES)
         first--;
     for (size_t piece = first; piece < end; piece++) {
-        if (memory->pins[piece] != PIN_STARTS)
+        if (memory->mirror.pins[piece] != PIN_STARTS)
             continue;
-        const int error = uma_cuda.unpin((char *)memory->allocation + piece * PIN_BYTES);
+        const int error = uma_cuda.unpin(memory->mirror.memfd.alias + piece * PIN_BYTES);
         if (error)
             return error;
-        memory->pins[piece] = UNPINNED;
-        while (memory->pins[piece + 1] == PIN_CONTINUES)
-            memory->pins[++piece] = UNPINNED;
+        memory->mirror.pins[piece] = UNPINNED;
+        while (memory->mirror.pins[piece + 1] == PIN_CONTINUES)
+            memory->mirror.pins[++piece] = UNPINNED;
     }
     return 0;
 }
 
-/* Nobody can repeat this, so the steps that would leave addresses in use get a second try. */
+/* Nobody can repeat this, so a pin that will not go gets a second try. */
 static void release(uma_memory_t *memory, uma_context_t context)
 {
-    const size_t bytes = memory->mapped_bytes;
-    char *const views[] = {memory->base, memory->device_copy};
-    if (context == UMA_CONTEXT_ALIVE && memory->allocation)
-        for (size_t piece = 0; piece < bytes / PIN_BYTES; piece++)
-            if (memory->pins[piece] == PIN_STARTS && unpin(memory, piece, piece + 1))
+    const uma_mirror_t *mirror = &memory->mirror;
+    if (context == UMA_CONTEXT_ALIVE && mirror->memfd.alias)
+        for (size_t piece = 0; piece < mirror->mapped_bytes / PIN_BYTES; piece++)
+            if (memory->mirror.pins[piece] == PIN_STARTS && unpin(memory, piece, piece + 1))
                 unpin(memory, piece, piece + 1);
-    free(memory->pins);
+    free(memory->mirror.pins);
     /* A child has none of the mappings, and may have other memory at the alias's address. */
     if (context == UMA_CONTEXT_FORKED)
         return;
-    uma_os_unmap(memory->allocation, bytes);
-    /* Virtual memory belongs to the process, and outlives a device reset. */
-    for (size_t i = 0; i < 2; i++)
-        if (memory->backed[i] && uma_cuda.unmap(views[i], bytes))
-            uma_cuda.unmap(views[i], bytes);
-    /* The driver keeps its reservations blank, and may hand this one out again. */
-    if (memory->base && uma_os_blank(memory->base, bytes))
-        uma_os_blank(memory->base, bytes);
-    for (size_t i = 0; i < 2; i++)
-        if (views[i])
-            uma_cuda.unreserve(views[i], bytes);
+    uma_os_unmap(mirror->memfd.alias, mirror->mapped_bytes);
+    uma_release_device_copy(memory);
 }
 
-static int map_device_side(uma_memory_t *memory, size_t alignment)
+static int map_host_copy(uma_memory_t *memory, const uma_memory_t *old)
 {
-    const size_t bytes = memory->mapped_bytes;
-    char **const views[] = {&memory->base, &memory->device_copy};
-    unsigned long long backing = 0;
-    int error = uma_cuda.create_backing(&backing, bytes, memory->gpu->device);
-    if (error)
-        return error;
-    for (size_t i = 0; !error && i < 2; i++) {
-        error = uma_cuda.reserve(views[i], bytes, alignment);
-        if (!error)
-            error = uma_cuda.map(*views[i], bytes, backing);
-        memory->backed[i] = !error;
+    uma_mirror_t *mirror = &memory->mirror;
+    memory->mirror.pins = calloc(mirror->mapped_bytes / PIN_BYTES + 1, 1);
+    if (!memory->mirror.pins)
+        return ENOMEM;
+    return old ? uma_memfd_map_more(&old->mirror.memfd, &mirror->memfd, memory->base,
+                                    mirror->mapped_bytes)
+               : uma_memfd_map(&mirror->memfd, memory->base, mirror->mapped_bytes);
+}
+
+/* `old` may be NULL, and stays as it is. */
+static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old)
+{
+    static const char doing[] = "mapping a mirror segment";
+    arena_status_t status = uma_cuda_status(uma_map_device_copy(memory, old), doing);
+    if (!status)
+        status = uma_system_status(map_host_copy(memory, old), doing);
+    if (status) {
+        release(memory, UMA_CONTEXT_ALIVE);
+        *memory = (uma_memory_t){
+            .gpu = memory->gpu, .bytes = memory->bytes, .alignment = memory->alignment};
     }
-    /* The mappings keep it alive. */
-    if (uma_cuda.release_backing(backing))
-        uma_cuda.release_backing(backing);
-    return error ? error
-                 : uma_cuda.set_access(memory->device_copy, bytes, memory->gpu->device, true);
+    return status;
 }
 
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    static const char doing[] = "mapping a mirror segment";
-    size_t granularity = 0;
-    arena_status_t status =
-        uma_cuda_status(uma_cuda.granularity(memory->gpu->device, &granularity), doing);
+    return map_copies(memory, NULL);
+}
+
+static arena_status_t regrow(uma_memory_t *old, uma_memory_t *larger)
+{
+    UMA_ASSERT(larger->bytes > old->bytes);
+    const arena_status_t status = map_copies(larger, old);
     if (status)
         return status;
-    if (granularity < UMA_SEGMENT_ALIGNMENT)
-        granularity = UMA_SEGMENT_ALIGNMENT;
-    memory->mapped_bytes = uma_round_up(memory->bytes, granularity);
-    memory->pins = calloc(memory->mapped_bytes / PIN_BYTES + 1, 1);
-    if (!memory->pins) {
-        uma_system_status(ENOMEM, doing);
-        return ARENA_ERR_OUT_OF_MEMORY;
-    }
-
-    status = uma_cuda_status(map_device_side(memory, granularity), doing);
-    if (!status)
-        status = uma_system_status(
-            uma_os_map_twice(memory->base, memory->mapped_bytes, &memory->allocation), doing);
-    if (status)
-        release(memory, UMA_CONTEXT_ALIVE);
-    return status;
+    uma_bequeath_backings(old, larger);
+    release(old, UMA_CONTEXT_ALIVE);
+    return ARENA_OK;
 }
 
 /* A pin would keep the old pages, and later copies would use them. */
@@ -117,21 +103,21 @@ static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
     const arena_status_t status = uma_cuda_status(unpin(memory, first, end), doing);
     return status ? status
                   : uma_system_status(
-                        uma_os_discard((char *)memory->allocation + offset, bytes, true), doing);
+                        uma_os_discard(memory->mirror.memfd.alias + offset, bytes, true), doing);
 }
 
 /* Returns where the stretch that starts at `piece` ends: one copy cannot span two pins. If pinning
  * fails, as under a low memlock limit, the copy is only slower. */
 static size_t pin_stretch(uma_memory_t *memory, size_t piece, size_t limit)
 {
-    const bool pinned = memory->pins[piece] != UNPINNED;
+    const bool pinned = memory->mirror.pins[piece] != UNPINNED;
     size_t end = piece + 1;
-    while (end < limit && memory->pins[end] == (pinned ? PIN_CONTINUES : UNPINNED))
+    while (end < limit && memory->mirror.pins[end] == (pinned ? PIN_CONTINUES : UNPINNED))
         end++;
     if (!pinned &&
-        !uma_cuda.pin((char *)memory->allocation + piece * PIN_BYTES, (end - piece) * PIN_BYTES)) {
-        memset(memory->pins + piece, PIN_CONTINUES, end - piece);
-        memory->pins[piece] = PIN_STARTS;
+        !uma_cuda.pin(memory->mirror.memfd.alias + piece * PIN_BYTES, (end - piece) * PIN_BYTES)) {
+        memset(memory->mirror.pins + piece, PIN_CONTINUES, end - piece);
+        memory->mirror.pins[piece] = PIN_STARTS;
     }
     return end;
 }
@@ -144,7 +130,8 @@ static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, ar
         const size_t stop =
             pin_stretch(memory, offset / PIN_BYTES, (end - 1) / PIN_BYTES + 1) * PIN_BYTES;
         const size_t part = (stop < end ? stop : end) - offset;
-        char *host = (char *)memory->allocation + offset, *device = memory->device_copy + offset;
+        char *host = memory->mirror.memfd.alias + offset,
+             *device = memory->mirror.device_copy + offset;
         const int error = to == ARENA_ON_DEVICE
                               ? uma_cuda.copy(device, host, part, UMA_UPLOAD, stream)
                               : uma_cuda.copy(host, device, part, UMA_DOWNLOAD, stream);
@@ -160,7 +147,7 @@ static arena_status_t read_device_copy(const uma_memory_t *memory, size_t offset
                                        size_t bytes, arena_stream_t stream)
 {
     return uma_cuda_status(
-        uma_cuda.copy(to, memory->device_copy + offset, bytes, UMA_DOWNLOAD, stream),
+        uma_cuda.copy(to, memory->mirror.device_copy + offset, bytes, UMA_DOWNLOAD, stream),
         "copying bytes");
 }
 
@@ -168,21 +155,21 @@ static arena_status_t write_device_copy(const uma_memory_t *memory, size_t offse
                                         size_t bytes, arena_stream_t stream)
 {
     return uma_cuda_status(
-        uma_cuda.copy(memory->device_copy + offset, from, bytes, UMA_UPLOAD, stream),
+        uma_cuda.copy(memory->mirror.device_copy + offset, from, bytes, UMA_UPLOAD, stream),
         "copying bytes");
 }
 
 static arena_status_t zero_device_copy(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream)
 {
-    return uma_cuda_status(uma_cuda.zero(memory->device_copy + offset, bytes, stream),
+    return uma_cuda_status(uma_cuda.zero(memory->mirror.device_copy + offset, bytes, stream),
                            "clearing a scratch block");
 }
 
 static arena_status_t set_device_view(uma_memory_t *memory, bool open)
 {
     return uma_cuda_status(
-        uma_cuda.set_access(memory->base, memory->mapped_bytes, memory->gpu->device, open),
+        uma_cuda.set_access(memory->base, memory->mirror.mapped_bytes, memory->gpu->device, open),
         open ? "opening the device view" : "closing the device view");
 }
 
@@ -195,6 +182,7 @@ const uma_backend_t uma_mirror_backend = {.id = ARENA_MIRROR,
                                           .read = read_device_copy,
                                           .write = write_device_copy,
                                           .zero_device_copy = zero_device_copy,
+                                          .regrow = regrow,
                                           .discard = discard,
                                           .move = move,
                                           .set_device_view = set_device_view};
@@ -210,8 +198,8 @@ static arena_status_t try_views(uma_memory_t *memory, arena_stream_t stream)
     arena_status_t status = set_device_view(memory, true);
     if (status)
         return status;
-    int error =
-        uma_cuda.copy(memory->device_copy, memory->allocation, sizeof sent, UMA_UPLOAD, stream);
+    int error = uma_cuda.copy(memory->mirror.device_copy, memory->mirror.memfd.alias, sizeof sent,
+                              UMA_UPLOAD, stream);
     if (!error)
         error = uma_cuda.wait_for_stream(stream);
     *word = later;

@@ -6,10 +6,11 @@
 arena_status_t uma_acquire_one_copy(uma_memory_t *memory, int (*allocate)(void **, size_t),
                                     const char *doing)
 {
-    const int error = allocate(&memory->allocation, memory->bytes + UMA_SEGMENT_ALIGNMENT);
+    const size_t alignment = uma_alignment_of(memory);
+    const int error = allocate(&memory->allocation, memory->bytes + alignment);
     char *start = memory->allocation;
     if (!error)
-        memory->base = start + -(uintptr_t)start % UMA_SEGMENT_ALIGNMENT;
+        memory->base = start + -(uintptr_t)start % alignment;
     return uma_cuda_status(error, doing);
 }
 

@@ -7,22 +7,21 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { READ_WRITE = PROT_READ | PROT_WRITE, LAZY = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 /* After mlockall, EAGAIN says that the limit on locked memory is reached. */
-static int mapping_error(void)
+int uma_os_mapping_error(void)
 {
     return errno == EAGAIN ? ENOMEM : errno;
 }
 
-int uma_os_map(void **memory, size_t bytes, size_t alignment)
+static int map_aligned(void **memory, size_t bytes, size_t alignment, int protection)
 {
-    char *mapped = mmap(NULL, bytes + alignment, READ_WRITE, LAZY, -1, 0);
+    char *mapped = mmap(NULL, bytes + alignment, protection, LAZY, -1, 0);
     if (mapped == MAP_FAILED)
-        return mapping_error();
+        return uma_os_mapping_error();
     const size_t lead = alignment ? -(uintptr_t)mapped % alignment : 0;
     if (lead)
         munmap(mapped, lead);
@@ -32,41 +31,45 @@ int uma_os_map(void **memory, size_t bytes, size_t alignment)
     return 0;
 }
 
+int uma_os_map(void **memory, size_t bytes, size_t alignment)
+{
+    return map_aligned(memory, bytes, alignment, READ_WRITE);
+}
+
+int uma_os_reserve(void **addresses, size_t bytes, size_t alignment)
+{
+    return map_aligned(addresses, bytes, alignment, PROT_NONE);
+}
+
 void uma_os_unmap(void *memory, size_t bytes)
 {
     if (memory)
         munmap(memory, bytes);
 }
 
-static int map_file_twice(int file, void *view, size_t bytes, void **alias)
+/* A move that fails may have unmapped its target, which another thread could then map. So what can
+ * be refused is refused earlier: growing in place finds a range that is not one mapping, and the
+ * target counts against every limit as the result will. */
+int uma_os_remap(void **memory, size_t bytes, size_t new_bytes, size_t alignment)
 {
-    if (ftruncate(file, (off_t)bytes) != 0)
-        return errno;
-    void *second = mmap(NULL, bytes, READ_WRITE, MAP_SHARED, file, 0);
-    if (second == MAP_FAILED)
-        return mapping_error();
-    if (mmap(view, bytes, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED ||
-        madvise(view, bytes, MADV_DONTFORK) != 0 || madvise(second, bytes, MADV_DONTFORK) != 0) {
-        const int error = mapping_error();
-        munmap(second, bytes);
+    if (mremap(*memory, bytes, new_bytes, 0) != MAP_FAILED) {
+        if ((uintptr_t)*memory % alignment == 0)
+            return 0;
+        munmap((char *)*memory + bytes, new_bytes - bytes);
+    } else if (errno != ENOMEM) {
+        return uma_os_mapping_error();
+    }
+    void *target = NULL;
+    int error = uma_os_map(&target, new_bytes, alignment);
+    if (error)
+        return error;
+    if (mremap(*memory, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) == MAP_FAILED) {
+        error = uma_os_mapping_error();
+        munmap(target, new_bytes);
         return error;
     }
-    *alias = second;
+    *memory = target;
     return 0;
-}
-
-int uma_os_map_twice(void *view, size_t bytes, void **alias)
-{
-    /* Past this limit ftruncate does not fail: it kills the process. */
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
-        return EFBIG;
-    const int file = memfd_create("umarena", MFD_CLOEXEC);
-    if (file < 0)
-        return errno;
-    const int error = map_file_twice(file, view, bytes, alias);
-    close(file);
-    return error;
 }
 
 int uma_os_blank(void *address, size_t bytes)

@@ -9,9 +9,15 @@
 int uma_os_map(void **memory, size_t bytes, size_t alignment);
 void uma_os_unmap(void *memory, size_t bytes);
 
-/* Maps one piece of zeroed memory over `view`, and again wherever *alias says. A forked child
- * inherits neither. On failure the view may have been replaced. */
-int uma_os_map_twice(void *view, size_t bytes, void **alias);
+/* Addresses with no memory behind them, for a later mapping to replace. */
+int uma_os_reserve(void **addresses, size_t bytes, size_t alignment);
+
+/* Lengthens memory from uma_os_map with zeroes, and moves it if it must, without copying. It fails
+ * if the pages differ in protection. */
+int uma_os_remap(void **memory, size_t bytes, size_t new_bytes, size_t alignment);
+
+/* errno, after a call that maps memory has failed. */
+int uma_os_mapping_error(void);
 
 /* Keeps a range from being handed out, with no memory behind it. */
 int uma_os_blank(void *address, size_t bytes);

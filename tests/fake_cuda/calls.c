@@ -32,6 +32,7 @@ static const call_t calls[] = {
     {"realloc", SYSTEM, ENOMEM},
     {"aligned_alloc", SYSTEM, ENOMEM},
     {"mmap", SYSTEM, ENOMEM},
+    {"mremap", SYSTEM, ENOMEM},
     {"munmap", RELEASE, ENOMEM},
     {"mprotect", SYSTEM, ENOMEM},
     {"madvise", SYSTEM, EAGAIN},

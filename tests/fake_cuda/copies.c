@@ -15,9 +15,23 @@ static bool is_closed(const region_t *region, int needed)
            (region->kind == REGION_MAPPING && !(region->access[region->device] & needed));
 }
 
+/* Neighbouring mappings act as one, if each is open. */
+static bool is_run_of_mappings(const char *address, size_t bytes, int needed)
+{
+    for (const char *end = address + bytes; address < end;) {
+        const region_t *region = fake_find_region(address, 1);
+        if (!region || region->kind != REGION_MAPPING || is_closed(region, needed))
+            return false;
+        address = region->address + region->bytes;
+    }
+    return true;
+}
+
 /* Finds the region at one end of a transfer, which is NULL for pageable memory. */
 static cudaError_t find_end(const void *address, size_t bytes, int needed, const region_t **region)
 {
+    if (is_run_of_mappings(address, bytes, needed))
+        bytes = 1;
     *region = fake_find_region(address, bytes);
     if (!address)
         return fake_refuse(cudaErrorInvalidValue, "an address is NULL");
@@ -118,30 +132,41 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
     return CUDA_CALL(fill(devPtr, value, count, stream));
 }
 
-static char *storage_of(const void *address, uint64_t id, int needed)
+/* One end of a transfer, `done` bytes into it. Shortens *bytes to what lies in one region. */
+static char *storage_of(const char *start, uint64_t id, size_t done, size_t *bytes, int needed)
 {
+    const char *address = start + done;
     const region_t *region = fake_find_region(address, 1);
-    if (!region || region->id != id || is_closed(region, needed))
+    if (!region || (!done && region->id != id) || is_closed(region, needed))
         return NULL;
+    const size_t offset = (size_t)(address - region->address);
+    if (*bytes > region->bytes - offset)
+        *bytes = region->bytes - offset;
     if (fake.machine.confuses_views && is_device_only(region) && fake_file_behind(address, 1).inode)
         return (char *)address;
-    return region->storage + ((const char *)address - region->address);
+    return region->storage + offset;
 }
 
 cudaError_t fake_run_transfer(const work_t *work)
 {
-    void *to = work->destination_id
-                   ? storage_of(work->destination, work->destination_id, PROT_WRITE)
-                   : work->destination;
-    const void *from =
-        work->source_id ? storage_of(work->source, work->source_id, PROT_READ) : work->payload;
-    if (!to || (work->kind == WORK_COPY && !from)) {
-        fake_hazard("memory was freed, unpinned or closed under a queued copy: wait first");
-        return cudaErrorIllegalAddress;
+    for (size_t done = 0, part; done < work->bytes; done += part) {
+        part = work->bytes - done;
+        char *to = work->destination_id ? storage_of(work->destination, work->destination_id, done,
+                                                     &part, PROT_WRITE)
+                                        : (char *)work->destination + done;
+        const char *from = NULL;
+        if (work->kind == WORK_COPY)
+            from = work->source_id
+                       ? storage_of(work->source, work->source_id, done, &part, PROT_READ)
+                       : (const char *)work->payload + done;
+        if (!to || (work->kind == WORK_COPY && !from)) {
+            fake_hazard("memory was freed, unpinned or closed under a queued copy: wait first");
+            return cudaErrorIllegalAddress;
+        }
+        if (from)
+            memmove(to, from, part);
+        else
+            memset(to, work->fill, part);
     }
-    if (work->kind == WORK_COPY)
-        memmove(to, from, work->bytes);
-    else
-        memset(to, work->fill, work->bytes);
     return cudaSuccess;
 }

@@ -111,8 +111,8 @@ size_t fake_pending(cudaStream_t stream);
 
 /* ---- Faults ----
  *
- * System calls count only when the library makes them: mmap, munmap, mprotect, madvise,
- * memfd_create, ftruncate, fallocate, pthread_create, malloc, calloc, realloc and aligned_alloc.
+ * System calls count only when the library makes them: mmap, mremap, munmap, mprotect,
+ * madvise, memfd_create, ftruncate, fallocate, pthread_create, malloc and its kin.
  * CUDA calls count whoever makes them, so a test brackets its own with fake_pause_faults. A failed
  * call has no effect. Calls that cannot fail in practice (restoring the device or the capture mode,
  * reading the last error) and launches are in no class. */

@@ -3,6 +3,7 @@
 #include "system_calls.h"
 
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -119,6 +120,28 @@ void *__wrap_mmap(void *address, size_t bytes, int protection, int flags, int fi
             add_mapping((mapping_t){(uintptr_t)mapped,
                                     (uintptr_t)mapped + round_up(bytes, HOST_PAGE),
                                     shares_a_file ? place_in(file, offset) : (file_place_t){0}});
+    }
+    fake_unlock();
+    return mapped;
+}
+
+void *__wrap_mremap(void *address, size_t bytes, size_t new_bytes, int flags, ...)
+{
+    if (fake_system_call_fails("mremap"))
+        return MAP_FAILED;
+    va_list rest;
+    va_start(rest, flags);
+    void *target = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL;
+    va_end(rest);
+    fake_lock();
+    const file_place_t file = fake_file_behind(address, 1);
+    void *mapped = mremap(address, bytes, new_bytes, flags, target);
+    if (mapped != MAP_FAILED) {
+        if (bytes)
+            fake_forget_mappings(address, bytes);
+        fake_forget_mappings(mapped, new_bytes);
+        add_mapping((mapping_t){(uintptr_t)mapped,
+                                (uintptr_t)mapped + round_up(new_bytes, HOST_PAGE), file});
     }
     fake_unlock();
     return mapped;

@@ -11,11 +11,12 @@
 
 /* These can run out of memory, which the library answers by asking for less. */
 static const char acquiring[] =
-    "mmap mprotect cudaMalloc cudaMallocManaged cudaHostAlloc cudaHostRegister "
+    "mmap mremap mprotect cudaMalloc cudaMallocManaged cudaHostAlloc cudaHostRegister "
     "cudaStreamCreateWithFlags cuMemAddressReserve cuMemCreate cuMemMap cuMemSetAccess";
 
 static const char every_call[] =
-    "malloc calloc realloc aligned_alloc mmap munmap mprotect madvise memfd_create ftruncate "
+    "malloc calloc realloc aligned_alloc mmap mremap munmap mprotect madvise memfd_create "
+    "ftruncate "
     "fallocate cudaGetDeviceCount cudaGetDevice cudaDeviceGetAttribute cudaDeviceSynchronize "
     "cudaStreamCreateWithFlags cudaStreamDestroy cudaStreamSynchronize cudaStreamWaitEvent "
     "cudaStreamIsCapturing cudaEventCreateWithFlags cudaEventRecord cudaEventSynchronize "

@@ -1,0 +1,17 @@
+/* The mirror's device memory, mapped at `base` and again at `device_copy`. Functions that return
+ * int give a CUDA error. */
+#ifndef UMA_BACKEND_DEVICE_COPY_H
+#define UMA_BACKEND_DEVICE_COPY_H
+
+#include "backend/backend.h"
+
+/* Sets `mapped_bytes` and reserves both ranges, with `base` closed. If `old` is given, most of its
+ * backings serve here too, in any order. Release the device copy even after a failure. */
+int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old);
+
+/* Makes `heir` the one to release the backings that the two share. */
+void uma_bequeath_backings(uma_memory_t *old, uma_memory_t *heir);
+
+void uma_release_device_copy(uma_memory_t *memory);
+
+#endif

@@ -1,0 +1,62 @@
+#include "platform/memfd.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "platform/os.h"
+
+/* Without a descriptor the file cannot be lengthened later, and its length costs nothing. */
+static const size_t largest_capacity = (size_t)1 << 44;
+
+/* Maps the file, or else what lies behind `source`: an old size of 0 asks mremap for a second
+ * mapping. */
+static int map_at(void *address, size_t bytes, int file, char *source)
+{
+    const void *mapped =
+        source ? mremap(source, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, address)
+               : mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    return mapped == MAP_FAILED || madvise(address, bytes, MADV_DONTFORK) != 0
+               ? uma_os_mapping_error()
+               : 0;
+}
+
+static int map_twice(uma_memfd_t *memfd, void *view, size_t bytes, int file, char *source)
+{
+    if (bytes > memfd->capacity)
+        return EFBIG;
+    void *alias = NULL;
+    int error = uma_os_reserve(&alias, bytes, UMA_HUGE_PAGE_BYTES);
+    if (!error)
+        error = map_at(alias, bytes, file, source);
+    if (!error)
+        error = map_at(view, bytes, file, source);
+    if (error)
+        uma_os_unmap(alias, bytes);
+    else
+        memfd->alias = alias;
+    return error;
+}
+
+int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes)
+{
+    /* Past this limit ftruncate does not fail: it kills the process. */
+    struct rlimit limit;
+    const bool limited = getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < largest_capacity;
+    memfd->capacity = limited ? limit.rlim_cur : largest_capacity;
+    const int file = memfd_create("umarena", MFD_CLOEXEC);
+    if (file < 0)
+        return errno;
+    const int error = ftruncate(file, (off_t)memfd->capacity) == 0
+                          ? map_twice(memfd, view, bytes, file, NULL)
+                          : errno;
+    close(file);
+    return error;
+}
+
+int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t bytes)
+{
+    memfd->capacity = old->capacity;
+    return map_twice(memfd, view, bytes, -1, old->alias);
+}
