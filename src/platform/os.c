@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "platform/lines.h"
+
 enum { READ_WRITE = PROT_READ | PROT_WRITE, LAZY = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 /* After mlockall, EAGAIN says that the limit on locked memory is reached. */
@@ -89,40 +91,43 @@ int uma_os_discard(void *address, size_t bytes, bool mapped_twice)
 
 static size_t memory_bytes;
 
+static int apply_limit(char *line, void *unused)
+{
+    (void)unused;
+    const size_t limit = strtoull(line, NULL, 10);
+    if (limit && limit < memory_bytes)
+        memory_bytes = limit;
+    return 0;
+}
+
 /* A limit may stand on any ancestor, and a container shows its own group as the root. */
 static void apply_group_limits(const char *root, char *group, const char *name)
 {
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        char path[640], text[32];
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        char path[UMA_LINE_BYTES + 64];
         *end = '\0';
         snprintf(path, sizeof path, "%s%s/%s", root, group, name);
-        FILE *file = fopen(path, "re");
-        if (!file)
-            continue;
-        const size_t limit = fgets(text, sizeof text, file) ? strtoull(text, NULL, 10) : 0;
-        if (limit && limit < memory_bytes)
-            memory_bytes = limit;
-        fclose(file);
+        uma_for_each_line(path, apply_limit, NULL);
     }
+}
+
+static int apply_group(char *line, void *unused)
+{
+    (void)unused;
+    static const char unified[] = "0::", separate[] = ":memory:";
+    char *controller = strstr(line, separate);
+    if (strncmp(line, unified, strlen(unified)) == 0)
+        apply_group_limits("/sys/fs/cgroup", line + strlen(unified), "memory.max");
+    else if (controller)
+        apply_group_limits("/sys/fs/cgroup/memory", controller + strlen(separate),
+                           "memory.limit_in_bytes");
+    return 0;
 }
 
 static void measure_memory(void)
 {
-    static const char unified[] = "0::", separate[] = ":memory:";
     memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    if (!groups)
-        return;
-    char line[512];
-    while (fgets(line, sizeof line, groups)) {
-        char *controller = strstr(line, separate);
-        if (strncmp(line, unified, strlen(unified)) == 0)
-            apply_group_limits("/sys/fs/cgroup", line + strlen(unified), "memory.max");
-        else if (controller)
-            apply_group_limits("/sys/fs/cgroup/memory", controller + strlen(separate),
-                               "memory.limit_in_bytes");
-    }
-    fclose(groups);
+    uma_for_each_line("/proc/self/cgroup", apply_group, NULL);
 }
 
 size_t uma_os_memory_bytes(void)

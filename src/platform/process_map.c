@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "platform/lines.h"
+
 enum { LARGEST_STACK_GUARD = 64 << 10, GROWTH = 256 };
 
 typedef struct mapping {
@@ -21,9 +23,9 @@ static mapping_t parse_mapping(char *line)
     memcpy(mapping.permissions, line + 1, 4);
     for (int field = 0; field < 4; field++) {
         line += strspn(line, " ");
-        line += strcspn(line, " \n");
+        line += strcspn(line, " ");
     }
-    mapping.path = line + strspn(line, " \n");
+    mapping.path = line + strspn(line, " ");
     return mapping;
 }
 
@@ -102,28 +104,27 @@ static int classify_variables(struct dl_phdr_info *object, size_t size, void *ma
     return 0;
 }
 
+typedef struct reading {
+    uma_process_map_t *map;
+    mapping_t below; /* its path is gone */
+} reading_t;
+
+static int add_mapping(char *line, void *context)
+{
+    reading_t *reading = context;
+    const mapping_t mapping = parse_mapping(line), below = reading->below;
+    reading->below = mapping;
+    if (!is_of_interest(&mapping))
+        return 0;
+    const uma_region_t region = {mapping.start, mapping.end, kind_of(&mapping, &below)};
+    return insert(reading->map, reading->map->count, region) ? 0 : ENOMEM;
+}
+
 int uma_process_map_read(uma_process_map_t *map)
 {
     *map = (uma_process_map_t){0};
-    FILE *file = fopen("/proc/self/maps", "re");
-    if (!file)
-        return errno;
-    char *line = NULL;
-    size_t capacity = 0;
-    int error = 0;
-    mapping_t below = {0};
-    while (!error && getline(&line, &capacity, file) > 0) {
-        const mapping_t mapping = parse_mapping(line);
-        if (is_of_interest(&mapping) &&
-            !insert(map, map->count,
-                    (uma_region_t){mapping.start, mapping.end, kind_of(&mapping, &below)}))
-            error = ENOMEM;
-        below = mapping;
-    }
-    if (!error && !feof(file))
-        error = EIO;
-    free(line);
-    fclose(file);
+    reading_t reading = {.map = map};
+    const int error = uma_for_each_line("/proc/self/maps", add_mapping, &reading);
     return error ? error : dl_iterate_phdr(classify_variables, map);
 }
 

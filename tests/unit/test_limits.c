@@ -1,5 +1,5 @@
 /* What happens at each limit: the arena's own, the machine's, the GPU's and the process's. */
-#include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -176,18 +176,18 @@ static void an_integrated_gpus_memory_is_not_counted_twice(void)
 static const char *const *group_files;
 
 /* Takes the place of libc's. */
-FILE *open_file(const char *path, const char *mode) __asm__("fopen");
+int open_file(const char *path, int flags, mode_t mode) __asm__("open");
 
-FILE *open_file(const char *path, const char *mode)
+int open_file(const char *path, int flags, mode_t mode)
 {
-    for (const char *const *file = group_files; file && *file; file += 2)
-        if (strcmp(path, file[0]) == 0)
-            return fmemopen((void *)file[1], strlen(file[1]), "r");
-    if (group_files && strstr(path, "cgroup"))
-        return NULL;
-    FILE *(*libc_fopen)(const char *, const char *) = NULL;
-    *(void **)&libc_fopen = dlsym(RTLD_NEXT, "fopen");
-    return libc_fopen(path, mode);
+    for (const char *const *file = group_files; file && *file; file += 2) {
+        if (strcmp(path, file[0]) != 0)
+            continue;
+        const int copy = memfd_create("group", 0);
+        assert_true(pwrite(copy, file[1], strlen(file[1]), 0) > 0);
+        return copy;
+    }
+    return openat(AT_FDCWD, group_files && strstr(path, "cgroup") ? "" : path, flags, mode);
 }
 
 static void assert_machine_has_64_mib(const char *const *files)
