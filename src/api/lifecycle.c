@@ -225,13 +225,16 @@ arena_status_t arena_reset(arena_t *arena)
     return uma_end(&call, status ? status : reset(call.arena));
 }
 
+/* A page that never held a block may be resident too, as part of a huge page. */
 static arena_status_t discard_unused_pages(uma_arena_t *arena)
 {
-    UMA_EACH_EXTENT (pages, arena, .any = UMA_ONCE_USED, .none = UMA_USED) {
+    UMA_EACH_EXTENT (pages, arena, .none = UMA_USED) {
         const arena_status_t status = arena->backend->discard(
             &pages.segment->memory, uma_extent_offset(pages), uma_extent_bytes(pages));
         if (status)
             return status;
+    }
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_ONCE_USED, .none = UMA_USED) {
         if (arena->tracked)
             uma_reveal(uma_extent_address(pages), uma_extent_bytes(pages));
         uma_remove_from_sets(pages, UMA_ONCE_USED);

@@ -19,7 +19,7 @@ typedef struct uma_backing {
 typedef struct uma_mirror {
     size_t mapped_bytes; /* of each of the four mappings */
     uma_memfd_t memfd;
-    uint8_t *pins;
+    struct uma_tract *tracts; /* pins.c */
     char *device_copy; /* where CUDA's copies reach what kernels see, even through a closed view */
     uma_backing_t backings[UMA_MAX_BACKINGS];
     size_t backing_count;
@@ -43,6 +43,10 @@ static inline size_t uma_alignment_of(const uma_memory_t *memory)
 {
     return memory->alignment > UMA_SEGMENT_ALIGNMENT ? memory->alignment : UMA_SEGMENT_ALIGNMENT;
 }
+
+typedef struct uma_range {
+    size_t offset, bytes;
+} uma_range_t;
 
 /* What is left of CUDA when memory is released. */
 typedef enum uma_context { UMA_CONTEXT_ALIVE, UMA_CONTEXT_GONE, UMA_CONTEXT_FORKED } uma_context_t;
@@ -75,9 +79,10 @@ typedef struct uma_backend {
     arena_status_t (*zero_device_copy)(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream);
     arena_status_t (*discard)(uma_memory_t *memory, size_t offset, size_t bytes);
-    /* Adds what it has set in motion to *moved. */
-    arena_status_t (*move)(uma_memory_t *memory, size_t offset, size_t bytes, arena_side_t to,
-                           arena_stream_t stream, size_t *moved);
+    /* Takes one range of pages or more, in rising order, and does best if given all that will move.
+     * Adds what it has set in motion to *moved. */
+    arena_status_t (*move)(uma_memory_t *memory, const uma_range_t *ranges, size_t count,
+                           arena_side_t to, arena_stream_t stream, size_t *moved);
     arena_status_t (*advise)(uma_memory_t *memory, size_t offset, size_t bytes,
                              arena_advice_t advice);
     /* A backend that has this starts with the device view closed. */

@@ -24,16 +24,18 @@ static arena_status_t hint_status(int error)
 
 /* Without concurrent access CUDA refuses hints, and its refusal would overwrite an error that the
  * program has not yet read. */
-static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, arena_side_t to,
-                           arena_stream_t stream, size_t *moved)
+static arena_status_t move(uma_memory_t *memory, const uma_range_t *ranges, size_t count,
+                           arena_side_t to, arena_stream_t stream, size_t *moved)
 {
-    if (!memory->gpu->concurrent)
-        return ARENA_OK;
-    const int error =
-        uma_managed.prefetch(memory->base + offset, bytes, to, memory->gpu->device, stream);
-    if (!error)
-        *moved += bytes;
-    return hint_status(error);
+    arena_status_t status = ARENA_OK;
+    for (size_t i = 0; memory->gpu->concurrent && !status && i < count; i++) {
+        const int error = uma_managed.prefetch(memory->base + ranges[i].offset, ranges[i].bytes, to,
+                                               memory->gpu->device, stream);
+        if (!error)
+            *moved += ranges[i].bytes;
+        status = hint_status(error);
+    }
+    return status;
 }
 
 static arena_status_t advise(uma_memory_t *memory, size_t offset, size_t bytes,

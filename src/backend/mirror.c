@@ -5,47 +5,20 @@
  *     memfd.alias  the memfd again, pinned as needed
  *     device_copy                                      the device memory again
  */
-#include <errno.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <umarena/kernel/layout.h>
 
+#include "backend/copy_queue.h"
 #include "backend/device_copy.h"
+#include "backend/pins.h"
 #include "base/assertions.h"
 #include "base/error.h"
 #include "platform/os.h"
 
-/* Pinning makes memory resident, so it is done late and in pieces: one entry of `pins` each. */
-enum { PIN_BYTES = 2 << 20 };
-enum { UNPINNED, PIN_STARTS, PIN_CONTINUES };
-
-static int unpin(uma_memory_t *memory, size_t first, size_t end)
-{
-    while (memory->mirror.pins[first] == PIN_CONTINUES)
-        first--;
-    for (size_t piece = first; piece < end; piece++) {
-        if (memory->mirror.pins[piece] != PIN_STARTS)
-            continue;
-        const int error = uma_cuda.unpin(memory->mirror.memfd.alias + piece * PIN_BYTES);
-        if (error)
-            return error;
-        memory->mirror.pins[piece] = UNPINNED;
-        while (memory->mirror.pins[piece + 1] == PIN_CONTINUES)
-            memory->mirror.pins[++piece] = UNPINNED;
-    }
-    return 0;
-}
-
-/* Nobody can repeat this, so a pin that will not go gets a second try. */
 static void release(uma_memory_t *memory, uma_context_t context)
 {
     const uma_mirror_t *mirror = &memory->mirror;
-    if (context == UMA_CONTEXT_ALIVE && mirror->memfd.alias)
-        for (size_t piece = 0; piece < mirror->mapped_bytes / PIN_BYTES; piece++)
-            if (memory->mirror.pins[piece] == PIN_STARTS && unpin(memory, piece, piece + 1))
-                unpin(memory, piece, piece + 1);
-    free(memory->mirror.pins);
+    uma_end_pins(memory, context);
     /* A child has none of the mappings, and may have other memory at the alias's address. */
     if (context == UMA_CONTEXT_FORKED)
         return;
@@ -56,9 +29,9 @@ static void release(uma_memory_t *memory, uma_context_t context)
 static int map_host_copy(uma_memory_t *memory, const uma_memory_t *old)
 {
     uma_mirror_t *mirror = &memory->mirror;
-    memory->mirror.pins = calloc(mirror->mapped_bytes / PIN_BYTES + 1, 1);
-    if (!memory->mirror.pins)
-        return ENOMEM;
+    const int error = uma_start_pins(memory, old);
+    if (error)
+        return error;
     return old ? uma_memfd_map_more(&old->mirror.memfd, &mirror->memfd, memory->base,
                                     mirror->mapped_bytes)
                : uma_memfd_map(&mirror->memfd, memory->base, mirror->mapped_bytes);
@@ -95,52 +68,53 @@ static arena_status_t regrow(uma_memory_t *old, uma_memory_t *larger)
     return ARENA_OK;
 }
 
-/* A pin would keep the old pages, and later copies would use them. */
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
 {
     static const char doing[] = "giving pages back";
-    const size_t first = offset / PIN_BYTES, end = (offset + bytes - 1) / PIN_BYTES + 1;
-    const arena_status_t status = uma_cuda_status(unpin(memory, first, end), doing);
+    uma_mirror_t *mirror = &memory->mirror;
+    const arena_status_t status =
+        uma_cuda_status(uma_unpin_to_discard(mirror, (uma_range_t){offset, bytes}), doing);
     return status ? status
-                  : uma_system_status(
-                        uma_os_discard(memory->mirror.memfd.alias + offset, bytes, true), doing);
+                  : uma_system_status(uma_os_discard(mirror->memfd.alias + offset, bytes, true),
+                                      doing);
 }
 
-/* Returns where the stretch that starts at `piece` ends: one copy cannot span two pins. If pinning
- * fails, as under a low memlock limit, the copy is only slower. */
-static size_t pin_stretch(uma_memory_t *memory, size_t piece, size_t limit)
+static int copy_range(const uma_mirror_t *mirror, uma_range_t range, uma_copy_queue_t *queue,
+                      size_t *moved)
 {
-    const bool pinned = memory->mirror.pins[piece] != UNPINNED;
-    size_t end = piece + 1;
-    while (end < limit && memory->mirror.pins[end] == (pinned ? PIN_CONTINUES : UNPINNED))
-        end++;
-    if (!pinned &&
-        !uma_cuda.pin(memory->mirror.memfd.alias + piece * PIN_BYTES, (end - piece) * PIN_BYTES)) {
-        memset(memory->mirror.pins + piece, PIN_CONTINUES, end - piece);
-        memory->mirror.pins[piece] = PIN_STARTS;
-    }
-    return end;
-}
-
-static arena_status_t move(uma_memory_t *memory, size_t offset, size_t bytes, arena_side_t to,
-                           arena_stream_t stream, size_t *moved)
-{
-    const size_t end = offset + bytes;
-    while (offset < end) {
-        const size_t stop =
-            pin_stretch(memory, offset / PIN_BYTES, (end - 1) / PIN_BYTES + 1) * PIN_BYTES;
-        const size_t part = (stop < end ? stop : end) - offset;
-        char *host = memory->mirror.memfd.alias + offset,
-             *device = memory->mirror.device_copy + offset;
-        const int error = to == ARENA_ON_DEVICE
-                              ? uma_cuda.copy(device, host, part, UMA_UPLOAD, stream)
-                              : uma_cuda.copy(host, device, part, UMA_DOWNLOAD, stream);
+    while (range.bytes) {
+        bool pinned = false;
+        const size_t bytes = uma_bytes_within_pin(mirror, range, &pinned);
+        char *host = mirror->memfd.alias + range.offset,
+             *device = mirror->device_copy + range.offset;
+        char *to = queue->direction == UMA_UPLOAD ? device : host;
+        char *from = queue->direction == UMA_UPLOAD ? host : device;
+        const int error = pinned ? uma_queue_copy(queue, to, from, bytes)
+                                 : uma_cuda.copy(to, from, bytes, queue->direction, queue->stream);
         if (error)
-            return uma_cuda_status(error, "copying pages");
-        *moved += part;
-        offset += part;
+            return error;
+        *moved += bytes;
+        range = (uma_range_t){range.offset + bytes, range.bytes - bytes};
     }
-    return ARENA_OK;
+    return 0;
+}
+
+static arena_status_t move(uma_memory_t *memory, const uma_range_t *ranges, size_t count,
+                           arena_side_t to, arena_stream_t stream, size_t *moved)
+{
+    uma_mirror_t *mirror = &memory->mirror;
+    const bool made_pins = uma_pin_ranges(mirror, ranges, count);
+    uma_copy_queue_t queue;
+    uma_open_copy_queue(&queue, to == ARENA_ON_DEVICE ? UMA_UPLOAD : UMA_DOWNLOAD, stream);
+    int error = 0;
+    for (size_t i = 0; !error && i < count; i++)
+        error = copy_range(mirror, ranges[i], &queue, moved);
+    if (!error)
+        error = uma_close_copy_queue(&queue);
+    /* Last, so that the copies run meanwhile. */
+    if (made_pins)
+        uma_memfd_uncount(mirror->memfd.alias, mirror->mapped_bytes);
+    return uma_cuda_status(error, "copying pages");
 }
 
 static arena_status_t read_device_copy(const uma_memory_t *memory, size_t offset, void *to,

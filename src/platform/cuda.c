@@ -246,6 +246,7 @@ const uma_cuda_calls_t uma_cuda = {
     .unpin = unpin,
     .identify = uma_driver_identify,
     .copy = copy,
+    .copy_batch = uma_driver_copy_batch,
     .zero = zero,
     .create_stream = create_stream,
     .destroy_stream = destroy_stream,

@@ -12,6 +12,7 @@ typedef struct CUevent_st *uma_event_t;
 /* What the probe gives in a build without the toolkit. */
 enum { UMA_BUILT_WITHOUT_CUDA = -1 };
 
+#define UMA_LEGACY_STREAM ((arena_stream_t)1)
 #define UMA_PER_THREAD_STREAM ((arena_stream_t)2)
 
 typedef struct uma_gpu {
@@ -56,6 +57,8 @@ typedef struct uma_cuda_calls {
 
     int (*copy)(void *to, const void *from, size_t bytes, uma_direction_t direction,
                 arena_stream_t stream);
+    /* Independent copies, on any stream but the legacy one. It fails before CUDA 12.8. */
+    int (*copy_batch)(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream);
     int (*zero)(void *memory, size_t bytes, arena_stream_t stream);
 
     int (*create_stream)(arena_stream_t *stream);

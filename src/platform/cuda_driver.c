@@ -47,6 +47,57 @@ static int find(const char *name, void *slot)
     return missing ? (int)cudaErrorInsufficientDriver : error;
 }
 
+#if CUDART_VERSION >= 12080
+
+typedef __typeof__(cuMemcpyBatchAsync) *copy_batch_t;
+static _Atomic(copy_batch_t) copy_batch;
+
+/* The library works without it. CUDA 13 changed its parameters. */
+static void look_for_copy_batch(void)
+{
+    void *address = NULL;
+    copy_batch_t function = NULL;
+    if (!cudaGetDriverEntryPointByVersion("cuMemcpyBatchAsync", &address,
+                                          CUDART_VERSION >= 13000 ? 13000 : 12080,
+                                          cudaEnableDefault, NULL))
+        memcpy((void *)&function, (const void *)&address, sizeof function);
+    copy_batch = function;
+}
+
+/* The flag asks for the copy engines: a kernel of the driver's would wait for a multiprocessor. */
+int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
+                          arena_stream_t stream)
+{
+    _Static_assert(sizeof(CUdeviceptr) == sizeof *to, "addresses are passed as they are");
+    const copy_batch_t function = copy_batch;
+    CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                                     .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
+    CUdeviceptr *destinations = (CUdeviceptr *)to, *sources = (CUdeviceptr *)from;
+    size_t from_copy = 0;
+    if (!function)
+        return CUDA_ERROR_NOT_SUPPORTED;
+#if CUDART_VERSION >= 13000
+    return (int)function(destinations, sources, bytes, count, &attributes, &from_copy, 1, stream);
+#else
+    size_t failed_copy = 0;
+    return (int)function(destinations, sources, bytes, count, &attributes, &from_copy, 1,
+                         &failed_copy, stream);
+#endif
+}
+
+#else
+
+static void look_for_copy_batch(void) {}
+
+int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
+                          arena_stream_t stream)
+{
+    (void)to, (void)from, (void)bytes, (void)count, (void)stream;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+#endif
+
 static int load(void)
 {
     if (loaded)
@@ -68,6 +119,7 @@ static int load(void)
     }
 #define STORE(function) driver.function = found.function;
     DRIVER_FUNCTIONS(STORE)
+    look_for_copy_batch();
     loaded = true;
     return 0;
 }

@@ -9,6 +9,8 @@
 int uma_driver_describe(uma_gpu_t *gpu);
 
 int uma_driver_identify(const void *memory, unsigned long long *identity);
+int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
+                          arena_stream_t stream);
 int uma_driver_granularity(int device, size_t *bytes);
 int uma_driver_reserve(char **address, size_t bytes, size_t alignment);
 int uma_driver_unreserve(char *address, size_t bytes);

@@ -7,6 +7,11 @@
 
 #include "platform/os.h"
 
+/* By number, as older headers lack the names. */
+enum { ADVICE_POPULATE_WRITE = 23, ADVICE_COLLAPSE = 25 };
+
+enum { SMALLEST_SYSTEM_PAGE = 4096 };
+
 /* Without a descriptor the file cannot be lengthened later, and its length costs nothing. */
 static const size_t largest_capacity = (size_t)1 << 44;
 
@@ -59,4 +64,31 @@ int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, s
 {
     memfd->capacity = old->capacity;
     return map_twice(memfd, view, bytes, -1, old->alias);
+}
+
+bool uma_memfd_is_resident(char *address)
+{
+    unsigned char pages[UMA_HUGE_PAGE_BYTES / SMALLEST_SYSTEM_PAGE];
+    const size_t count = UMA_HUGE_PAGE_BYTES / (size_t)sysconf(_SC_PAGESIZE);
+    bool resident = mincore(address, UMA_HUGE_PAGE_BYTES, pages) == 0;
+    for (size_t i = 0; resident && i < count; i++)
+        resident = pages[i] & 1;
+    return resident;
+}
+
+/* Linux will not collapse a range that has no page at all. */
+bool uma_memfd_make_huge(char *address)
+{
+    uma_memfd_fill(address, 1);
+    return madvise(address, UMA_HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0;
+}
+
+void uma_memfd_fill(char *address, size_t bytes)
+{
+    madvise(address, bytes, ADVICE_POPULATE_WRITE);
+}
+
+void uma_memfd_uncount(char *address, size_t bytes)
+{
+    madvise(address, bytes, MADV_DONTNEED);
 }

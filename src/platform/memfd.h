@@ -4,6 +4,7 @@
 #ifndef UMA_PLATFORM_MEMFD_H
 #define UMA_PLATFORM_MEMFD_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { UMA_HUGE_PAGE_BYTES = 2 << 20 };
@@ -18,5 +19,20 @@ int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes);
 
 /* Maps the same memory again, and zeroes after it up to `bytes`. The old mappings stay. */
 int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t bytes);
+
+/* The rest take addresses in an alias, and change no byte. */
+
+/* Whether all that one huge page would cover is in memory. */
+bool uma_memfd_is_resident(char *address);
+
+/* Puts one huge page there, if Linux can and may (from 6.1 on). None of it may be pinned. */
+bool uma_memfd_make_huge(char *address);
+
+/* Makes the range resident, if Linux can (from 5.14 on). */
+void uma_memfd_fill(char *address, size_t bytes);
+
+/* Drops the alias's page tables, so that the process's resident size counts no page twice. The
+ * pages stay, and so do pins. */
+void uma_memfd_uncount(char *address, size_t bytes);
 
 #endif

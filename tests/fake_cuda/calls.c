@@ -84,6 +84,7 @@ static const call_t calls[] = {
     {"cuDeviceGetName", CUDA | KEEPS_LAST, cudaErrorUnknown},
     {"cuDeviceTotalMem", CUDA | KEEPS_LAST, cudaErrorUnknown},
     {"cuPointerGetAttribute", CUDA | KEEPS_LAST, cudaErrorUnknown},
+    {"cuMemcpyBatchAsync", CUDA | CONTEXT | UNSAFE | KEEPS_LAST, cudaErrorUnknown},
     {"cuMemGetAllocationGranularity", CUDA | KEEPS_LAST, cudaErrorUnknown},
     {"cuMemAddressReserve", ACQUIRES | KEEPS_LAST, cudaErrorMemoryAllocation},
     {"cuMemCreate", ACQUIRES | KEEPS_LAST, cudaErrorMemoryAllocation},

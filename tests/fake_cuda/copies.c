@@ -107,6 +107,18 @@ cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpy
     return CUDA_CALL(copy(dst, src, count, kind, cudaStreamLegacy, true));
 }
 
+/* Last first, as a batch promises no order. */
+cudaError_t fake_copy_batch(void *const *to, void *const *from, const size_t *bytes, size_t count,
+                            cudaStream_t handle)
+{
+    if (!handle || handle == cudaStreamLegacy || !count)
+        return fake_refuse(cudaErrorInvalidValue, "a batch is empty, or on the legacy stream");
+    cudaError_t error = cudaSuccess;
+    while (!error && count--)
+        error = copy(to[count], from[count], bytes[count], cudaMemcpyDefault, handle, false);
+    return error;
+}
+
 static cudaError_t fill(void *destination, int value, size_t bytes, cudaStream_t handle)
 {
     stream_t *stream;

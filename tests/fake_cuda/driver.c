@@ -3,6 +3,7 @@
 #include "internal.h"
 
 #include <cuda.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -345,6 +346,26 @@ static CUresult mem_set_access(CUdeviceptr address, size_t bytes, const CUmemAcc
     return DRIVER_CALL("cuMemSetAccess", set_access(pointer(address), bytes, access, count));
 }
 
+#if CUDART_VERSION >= 12080
+static CUresult
+memcpy_batch(CUdeviceptr *to, CUdeviceptr *from, size_t *bytes, size_t count,
+             CUmemcpyAttributes *attributes,
+             size_t *starts, /* NOLINT(readability-non-const-parameter): CUDA's type */
+             size_t attribute_count,
+#if CUDART_VERSION < 13000
+             size_t *failed __attribute__((unused)),
+#endif
+             CUstream stream)
+{
+    const bool in_stream_order = attribute_count == 1 && !starts[0] &&
+                                 attributes->srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    return DRIVER_CALL("cuMemcpyBatchAsync",
+                       in_stream_order
+                           ? fake_copy_batch((void **)to, (void **)from, bytes, count, stream)
+                           : invalid("only stream order is modelled"));
+}
+#endif
+
 /* Does not compile unless our signature is the header's. */
 #define ENTRY(name, function, since)                                                               \
     {                                                                                              \
@@ -373,6 +394,9 @@ static cudaError_t find_entry_point(const char *symbol, void **result, unsigned 
         ENTRY(cuMemMap, mem_map, 10020),
         ENTRY(cuMemUnmap, mem_unmap, 10020),
         ENTRY(cuMemSetAccess, mem_set_access, 10020),
+#if CUDART_VERSION >= 12080
+        ENTRY(cuMemcpyBatchAsync, memcpy_batch, fake.machine.lacks_batches ? UINT_MAX : 12080),
+#endif
     };
     if (!symbol || !result || flags > cudaEnablePerThreadDefaultStream || version > CUDART_VERSION)
         return invalid("a pointer is NULL, the flags are unknown or the version is too new");

@@ -62,6 +62,7 @@ typedef struct {
     /* A copy to or from a device address uses the host's memory if the host has mapped some there.
      * CUDA does not rule such a driver out, and the mirror's self-test must notice it. */
     bool confuses_views;
+    bool lacks_batches; /* the driver is older than 12.8, and has no cuMemcpyBatchAsync */
 } fake_machine_t;
 
 /* One GPU, with all of gpus[] filled in: raise gpu_count for more. */

@@ -211,6 +211,9 @@ cudaError_t fake_check_device_wait(int device);
 cudaError_t fake_break_capture(stream_t *stream, cudaError_t error, const char *why);
 void fake_abandon_capture(stream_t *stream);
 
+cudaError_t fake_copy_batch(void *const *to, void *const *from, const size_t *bytes, size_t count,
+                            cudaStream_t handle);
+
 /* These return a sticky error, or success. */
 cudaError_t fake_run_transfer(const work_t *work);
 cudaError_t fake_run_kernel(int device, fake_kernel_t kernel, void *context);

@@ -71,7 +71,7 @@ caught_by test_model 'any_calls_keep_every_block [HOPPER MIRROR]'
 breaking "the host's realloc copies a byte too few" \
     src/api/alloc.c resize 'uma_min(held, size)' 'uma_min(held - 1, size)'
 breaking "hand-over copies a byte too few" \
-    src/gpu/transfer.c uma_move_pages 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
+    src/gpu/transfer.c range_of 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
 
 # ---- The order of a hand-over ----
 

@@ -25,7 +25,7 @@ static const char every_call[] =
     "cudaMemPrefetchAsync cudaMemAdvise cudaGetDriverEntryPoint cuDeviceGet cuDeviceGetAttribute "
     "cuDeviceGetName cuDeviceTotalMem cuPointerGetAttribute cuMemGetAllocationGranularity "
     "cuMemAddressReserve cuMemCreate cuMemMap cuMemSetAccess cuMemAddressFree cuMemRelease "
-    "cuMemUnmap";
+    "cuMemUnmap cuMemcpyBatchAsync";
 
 enum { EVERY_CLASS = FAKE_CUDA_CALLS | FAKE_SYSTEM_CALLS | FAKE_RELEASE_CALLS };
 enum { HOST_SMALL, HOST_RUN, KERNEL_SMALL, KERNEL_RUN, BATCHES };

@@ -30,7 +30,7 @@ static uma_memory_t stamped_memory(size_t bytes)
 static void move_all(uma_memory_t *memory, arena_side_t to)
 {
     size_t moved = 0;
-    assert_ok(choice.backend->move(memory, 0, memory->bytes, to, 0, &moved));
+    assert_ok(choice.backend->move(memory, &(uma_range_t){0, memory->bytes}, 1, to, 0, &moved));
     assert_cuda(cudaStreamSynchronize(0));
     assert_int_equal(moved, memory->bytes);
 }

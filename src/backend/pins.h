@@ -1,0 +1,25 @@
+/* Which pages of the mirror's host copy are resident and pinned. Offsets and sizes are whole pages.
+ */
+#ifndef UMA_BACKEND_PINS_H
+#define UMA_BACKEND_PINS_H
+
+#include "backend/backend.h"
+
+/* Makes the table, with nothing pinned. It takes over what `old`, if given, knows of its pages.
+ * Returns an errno value. */
+int uma_start_pins(uma_memory_t *memory, const uma_memory_t *old);
+void uma_end_pins(uma_memory_t *memory, uma_context_t context);
+
+/* Pins the ranges as far as CUDA will: a copy of the rest is only slower. Returns whether it
+ * made a pin. It never waits for the GPU. */
+bool uma_pin_ranges(uma_mirror_t *mirror, const uma_range_t *ranges, size_t count);
+
+/* One copy cannot cross the border of a pin. Gives the longest start of the range that crosses
+ * none. */
+size_t uma_bytes_within_pin(const uma_mirror_t *mirror, uma_range_t range, bool *pinned);
+
+/* Unpins what stands in the way of discarding the range, which CUDA does only after waiting for the
+ * GPU. No later pin takes in these pages unless they travel. Returns a CUDA error. */
+int uma_unpin_to_discard(uma_mirror_t *mirror, uma_range_t range);
+
+#endif
