@@ -4,7 +4,9 @@
 
 #include "../gpu.h"
 #include "jobs.h"
+#include "pages.h"
 #include "pairs.h"
+#include "turns.h"
 
 enum {
     EXAMPLE_PAIRS = 16,
@@ -12,8 +14,7 @@ enum {
     JOB_PAIRS = 100000,
     MANAGED_PAIRS = 10000, /* cudaMallocManaged for each object is too slow for more */
     TENFOLD = 10,
-    JOB_TURNS = 5,
-    MAX_TURNS = 501
+    JOB_TURNS = 5
 };
 
 static const double tenfold_target = 1.5;
@@ -32,19 +33,6 @@ static const struct trip_row {
     {"trip-example", EXAMPLE_PAIRS, 0, MAX_TURNS, 6},
     {"trip-example-unguarded", EXAMPLE_PAIRS, ARENA_UNGUARDED, MAX_TURNS, 2.5},
 };
-
-/* Medians of two measurements taken in turns, after one turn to warm up. */
-template <typename Ours, typename Theirs>
-static void take_turns(bench_row_t *row, unsigned turns, Ours ours, Theirs theirs)
-{
-    double our_samples[MAX_TURNS + 1], their_samples[MAX_TURNS + 1];
-    for (unsigned turn = 0; turn <= turns; turn++) {
-        our_samples[turn] = ours(turn);
-        their_samples[turn] = theirs(turn);
-    }
-    row->ours = bench_median(our_samples + 1, turns);
-    row->theirs = bench_median(their_samples + 1, turns);
-}
 
 /* ---- Round trips ---- */
 
@@ -208,6 +196,8 @@ int main(int argc, char **argv)
     require_cuda(cudaFree(NULL)); /* starts CUDA */
     for (const trip_row &trip : trip_rows)
         measure_trip(trip);
+    measure_first_fetch();
+    measure_scattered_trips();
     measure_tenfold_trip();
     measure_tenfold_job();
     measure_job();
