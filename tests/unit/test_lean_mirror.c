@@ -222,11 +222,11 @@ static void an_array_is_counted_once(void)
     arena_t *arena = plain_arena(.kernel_bytes = 2 * MIB);
     char *array = arena_alloc(arena, 64 * MIB);
     assert_non_null(array);
-    const size_t before = process_bytes("VmRSS");
     memset(array, 1, 64 * MIB);
+    const size_t before = process_bytes("RssShmem");
     /* The fake maps both copies again when it runs the transfer, so this looks before then. */
     assert_ok(arena_to_device(arena, 0));
-    assert_true(process_bytes("VmRSS") < before + 80 * MIB);
+    assert_true(process_bytes("RssShmem") < before + 16 * MIB);
     assert_ok(arena_to_host(arena, 0));
     assert_true(is_filled(array, 64 * MIB, 1));
     check_and_destroy(arena);

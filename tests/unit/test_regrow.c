@@ -84,14 +84,13 @@ static void memory_grows_again_and_again(void)
 static void growing_touches_no_page(void)
 {
     choose_backend();
-    uma_memory_t memory = stamped_memory(32 * MIB), larger = wanted(256 * MIB, 512 * MIB);
+    uma_memory_t memory = stamped_memory(32 * MIB), larger = wanted(40 * MIB, 512 * MIB);
     struct rusage before, after;
     getrusage(RUSAGE_SELF, &before);
     assert_ok(choice.backend->regrow(&memory, &larger));
     getrusage(RUSAGE_SELF, &after);
-    /* The fake soils one system page in sixteen of the new device memory. */
-    const size_t soiled = choice.backend->has_two_copies ? 224 * MIB / UMA_PAGE_BYTES : 0;
-    assert_true((size_t)(after.ru_minflt - before.ru_minflt) < soiled + 1024);
+    /* A copy would take 8,192 faults. The fake and the sanitizers take some hundreds. */
+    assert_true(after.ru_minflt - before.ru_minflt < 2048);
     assert_true(is_stamped(larger.base, 32 * MIB, 1));
     choice.backend->release(&larger, UMA_CONTEXT_ALIVE);
 }
