@@ -219,16 +219,17 @@ static void a_heap_that_creeps_is_pinned_in_large_steps_and_never_unpinned(void)
 static void an_array_is_counted_once(void)
 {
     start_lean_machine();
-    arena_t *arena = plain_arena(.kernel_bytes = 2 * MIB);
+    arena_t *arena = create_arena(&(arena_options_t){.flags = ARENA_UNTRACKED | ARENA_UNGUARDED});
     char *array = arena_alloc(arena, 64 * MIB);
     assert_non_null(array);
     memset(array, 1, 64 * MIB);
     const size_t before = process_bytes("RssShmem");
     /* The fake maps both copies again when it runs the transfer, so this looks before then. */
     assert_ok(arena_to_device(arena, 0));
+    /* A page that has moved into a huge one counts from its next touch. */
+    assert_true(is_filled(array, 64 * MIB, 1));
     assert_true(process_bytes("RssShmem") < before + 16 * MIB);
     assert_ok(arena_to_host(arena, 0));
-    assert_true(is_filled(array, 64 * MIB, 1));
     check_and_destroy(arena);
 }
 
