@@ -6,6 +6,7 @@
 #include "core/mistakes.h"
 #include "debug/asked_size.h"
 #include "debug/redzones.h"
+#include "host/marks.h"
 #include "host/quarantine.h"
 #include "host/thread_cache.h"
 #include "pages/promised.h"
@@ -253,10 +254,8 @@ FAST_PATH bool push_small(uma_cache_t *cache, const arena_t *handle, void *block
            push(cache, size_class, block);
 }
 
-SLOW_PATH void release(arena_t *handle, void *block)
+SLOW_PATH void release_slowly(arena_t *handle, void *block)
 {
-    if (!block)
-        return;
     uma_cache_t *cache = NULL;
     uma_arena_t *arena = uma_select_cache(handle, "arena_free", &cache);
     if (!arena) {
@@ -267,6 +266,17 @@ SLOW_PATH void release(arena_t *handle, void *block)
             give(arena, cache, block);
         uma_unlock(arena);
     }
+}
+
+/* A mark is not cached, so it goes by the handle that a hand-over leaves in place. */
+SLOW_PATH void release(arena_t *handle, void *block)
+{
+    const uma_cache_t *cache = uma_quick_cache();
+    const bool is_marked = uma_label_of(block) - cache->first_label == UMA_MARKED_LABEL &&
+                           atomic_load_explicit(&cache->handle, memory_order_relaxed) == handle &&
+                           handle && uma_add_mark(uma_segment_of(block), block);
+    if (!is_marked && block)
+        release_slowly(handle, block);
 }
 
 void arena_free(arena_t *arena, void *block)

@@ -63,27 +63,29 @@ static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_
     if (!uma_page_in_sets(segment, index, UMA_KERNEL_USED | UMA_FETCHED))
         return NULL;
     const uma_record_t *record = &segment->gpu->records[index];
-    const uma_kind_t kind = uma_kind(record->tag);
+    const uint64_t state = record->state;
     const size_t live = uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
-    if (kind <= UMA_VACANT)
+    if (uma_claims(state) != live)
+        return "a kernel's page has a count that disagrees with its bitmap";
+    if (uma_kind(state) == UMA_VACANT)
         return live ? "a kernel's empty page has blocks" : NULL;
-    if (record->tag & UMA_LOCKED || kind > UMA_RUN ||
-        record->tag != uma_tag((uintptr_t)uma_page_address(segment, index), (uint32_t)record->tag))
-        return "a kernel's page has a broken tag";
-    if (kind == UMA_SMALL) {
-        if (uma_tag_class(record->tag) >= UMA_CLASSES)
-            return "a kernel's page has no size class";
-        const uint32_t blocks = uma_class_blocks(uma_tag_class(record->tag));
+    if (uma_is_small(state)) {
+        if (uma_small_page_address(state) != (uintptr_t)uma_page_address(segment, index))
+            return "a kernel's page has the wrong address";
+        const uint32_t blocks = uma_class_blocks(uma_state_class(state));
         const uint32_t last = (blocks - 1) / 32;
         const bool within = live == uma_count_record_bits(record, blocks) &&
                             !(record->bits[last] & ~uma_word_mask(blocks, last));
         return within ? NULL : "a kernel's block lies past its page's end";
     }
-    *pages = uma_tag_pages(record->tag);
+    if (uma_kind(state) != UMA_RUN)
+        return "a kernel's page has no size class";
+    *pages = uma_run_pages(state);
     if (!*pages || *pages > segment->page_count - index || live)
         return "a kernel's run has the wrong length";
     for (size_t i = 1; i < *pages; i++)
-        if (record[i].tag != UMA_TAIL || !uma_page_in_sets(segment, index + i, UMA_KERNELS))
+        if (uma_kind(record[i].state) != UMA_TAIL ||
+            !uma_page_in_sets(segment, index + i, UMA_KERNELS))
             return "a kernel's run overlaps other pages";
     return NULL;
 }
@@ -99,7 +101,8 @@ static const char *check_page(uma_segment_t *segment, size_t index, size_t *page
         return "a page belongs to both sides";
     if (kernels || room)
         return check_kernel_page(segment, index, pages);
-    if (uma_page_in_sets(segment, index, UMA_FETCHED) && segment->gpu->records[index].tag)
+    if (uma_page_in_sets(segment, index, UMA_FETCHED) &&
+        uma_kind(segment->gpu->records[index].state) != UMA_VACANT)
         return "a kernel has taken a page of the host's";
     if (host)
         return check_host_page(segment, index, pages, totals);

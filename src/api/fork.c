@@ -5,6 +5,7 @@
 #include "host/thread_cache.h"
 #include "platform/faults.h"
 #include "platform/os.h"
+#include "settle/service.h"
 
 static void lock_arena(uma_arena_t *arena)
 {
@@ -21,6 +22,7 @@ static void lock_everything(void)
     uma_caches_lock();
     uma_registry_lock();
     uma_each_arena(lock_arena);
+    uma_service_lock();
     uma_error_lock();
     uma_faults_lock();
 }
@@ -29,6 +31,7 @@ static void unlock_everything(void)
 {
     uma_faults_unlock();
     uma_error_unlock();
+    uma_service_unlock();
     uma_each_arena(unlock_arena);
     uma_registry_unlock();
     uma_caches_unlock();
@@ -51,6 +54,7 @@ static void disown(uma_arena_t *arena)
 static void in_child(void)
 {
     uma_each_arena(disown);
+    uma_service_forget();
     unlock_everything();
 }
 

@@ -21,6 +21,8 @@ arena_status_t uma_end(const uma_call_t *call, arena_status_t status)
 {
     if (!call->arena)
         return status;
+    /* A settling moves pages into and out of the room, whose host view is closed. */
+    UMA_ASSERT(!call->arena->gpu->views_are_stale || call->arena->lost || status);
     uma_gpu_leave(call->arena, &call->scope, status);
     if (uma_nvtx.pop_range)
         uma_nvtx.pop_range();

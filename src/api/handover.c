@@ -1,5 +1,7 @@
 /* Hand-over. The owner's copy stays whole until the last step that can fail has passed, and only
  * then does the owner change, so a failed call can be repeated. */
+#include "api/handover.h"
+
 #include "api/escapes.h"
 #include "api/frame.h"
 #include "core/registry.h"
@@ -12,12 +14,14 @@
 #include "gpu/views.h"
 #include "pages/growth.h"
 #include "pages/promised.h"
+#include "settle/service.h"
 #include "settle/settle.h"
+#include "settle/shortfall.h"
 
-static arena_status_t fetch_news_and_settle(uma_arena_t *arena)
+static arena_status_t fetch_news_and_settle(uma_arena_t *arena, uma_refill_t refill)
 {
     const arena_status_t status = uma_fetch_news(arena);
-    return status ? status : uma_settle_if_needed(arena, UMA_AS_FAR_AS_POSSIBLE);
+    return status ? status : uma_settle_if_needed(arena, refill);
 }
 
 /* While the host has been the owner no kernel can have run, so there is usually nothing to ask. */
@@ -25,10 +29,10 @@ static arena_status_t settle_for_device(uma_arena_t *arena)
 {
     uma_gather_free_blocks(arena);
     if (arena->inspected && arena->bare_launches)
-        return uma_settle(arena, UMA_AS_FAR_AS_POSSIBLE);
-    if (arena->debug || arena->bare_launches ||
-        uma_host_needs_settling(arena, UMA_AS_FAR_AS_POSSIBLE))
-        return fetch_news_and_settle(arena);
+        return uma_settle(arena, UMA_FOR_A_LAUNCH);
+    if (arena->debug || !uma_records_are_current(arena) ||
+        uma_host_needs_settling(arena, UMA_FOR_A_LAUNCH))
+        return fetch_news_and_settle(arena, UMA_FOR_A_LAUNCH);
     return ARENA_OK;
 }
 
@@ -64,7 +68,7 @@ arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
         status = uma_order_after_transfers(state, stream);
         /* A failed call may have left the kernels' state half sent. */
         if (!status && state->gpu->kernels.upload_pending)
-            status = uma_restore_views(state, uma_settle(state, UMA_AS_FAR_AS_POSSIBLE));
+            status = uma_restore_views(state, uma_settle(state, UMA_FOR_A_LAUNCH));
     } else {
         status = send(state, stream);
         if (status)
@@ -73,8 +77,10 @@ arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
         state->gpu->trips++;
         uma_describe_to_tools(state);
     }
-    if (!status)
+    if (!status) {
         uma_note_stream(state, stream);
+        uma_update_service(state);
+    }
     return uma_end(&call, status);
 }
 
@@ -100,7 +106,7 @@ static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_stream_t strea
 
 static arena_status_t receive(uma_arena_t *arena, arena_stream_t stream)
 {
-    const bool moves = arena->owner == ARENA_ON_DEVICE || arena->bare_launches;
+    const bool moves = uma_kernels_may_run(arena);
     uma_gather_free_blocks(arena);
     uma_empty_sets(arena, UMA_ARRIVED);
     arena_status_t status = uma_wait_for_other_streams(arena, &stream);
@@ -121,6 +127,14 @@ static arena_status_t receive(uma_arena_t *arena, arena_stream_t stream)
     return status ? status : uma_set_views(arena, ARENA_ON_HOST);
 }
 
+void uma_end_trip(uma_arena_t *arena)
+{
+    arena->owner = ARENA_ON_HOST;
+    arena->gpu->streams.use_count = arena->gpu->streams.staged = 0;
+    uma_empty_sets(arena, UMA_JUST_FREED);
+    uma_update_service(arena);
+}
+
 arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
 {
     uma_call_t call;
@@ -132,8 +146,7 @@ arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
     if (status)
         return uma_end(&call, uma_restore_views(state, status));
 
-    state->owner = ARENA_ON_HOST;
-    state->gpu->streams.use_count = state->gpu->streams.staged = 0;
+    uma_end_trip(state);
     uma_verify_promises(state);
     uma_verify_redzones(state);
     uma_describe_to_tools(state);
@@ -158,14 +171,16 @@ arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
     status = uma_wait_for_stream(call.arena, stream);
     if (!status)
         status = uma_wait_for_kernels(call.arena);
+    const uma_refill_t refill =
+        call.arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_AS_FAR_AS_POSSIBLE;
     if (!status)
-        status = finish_in_place(call.arena, fetch_news_and_settle(call.arena));
+        status = finish_in_place(call.arena, fetch_news_and_settle(call.arena, refill));
     return uma_end(&call, status ? status : uma_report_kernel_failures(call.arena));
 }
 
 static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
 {
-    const size_t before = arena->pages->wanted_room;
+    const size_t before = arena->pages->reserved_room;
     if (bytes > arena->max_bytes)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "room of %s is past the max_bytes of %s, %s: reserve less, or raise "
@@ -174,14 +189,14 @@ static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
     if (!uma_has_gpu(arena) || uma_pages_for(bytes) <= before)
         return ARENA_OK;
     const size_t held = arena->pages->committed;
-    arena->pages->wanted_room = uma_pages_for(bytes);
+    arena->pages->reserved_room = uma_pages_for(bytes);
     arena_status_t status = uma_settle(arena, UMA_IN_FULL);
     if (status) {
         const uma_failure_t failure = uma_remember_failure(status);
-        arena->pages->wanted_room = before;
+        arena->pages->reserved_room = before;
         if (status != ARENA_ERR_LOST && !uma_settle(arena, UMA_FROM_HOLES) &&
             arena->pages->committed > held)
-            uma_release_empty_segments(arena);
+            uma_release_empty_segments(arena, 0);
         status = uma_recall_failure(&failure);
     }
     return finish_in_place(arena, status);

@@ -4,12 +4,14 @@
 
 #include "api/fork.h"
 #include "api/frame.h"
+#include "api/handover.h"
 #include "base/options.h"
 #include "core/mistakes.h"
 #include "core/registry.h"
 #include "debug/redzones.h"
 #include "debug/sanitizers.h"
 #include "gpu/fetch.h"
+#include "gpu/image.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
 #include "host/thread_cache.h"
@@ -18,6 +20,7 @@
 #include "platform/nvtx.h"
 #include "platform/os.h"
 #include "platform/sanitizers.h"
+#include "settle/service.h"
 #include "settle/settle.h"
 
 enum { DEFAULT_KERNEL_BYTES = 32 << 20 };
@@ -28,7 +31,7 @@ typedef struct whole_arena {
     uma_gpu_state_t gpu;
     uma_pages_state_t pages;
     uma_host_state_t host;
-    uma_shortfall_t shortfall;
+    uma_settle_state_t settle;
 } whole_arena_t;
 
 static void choose_safeguards(uma_arena_t *arena, unsigned flags)
@@ -70,8 +73,9 @@ static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *se
                         "(ARENA_MAX_BYTES) of %s: lower the one or raise the other",
                         UMA_BYTES(settings->kernel_bytes), UMA_BYTES(arena->max_bytes));
     const size_t max_pages = arena->max_bytes >> UMA_PAGE_SHIFT;
+    arena->pages->room_is_fixed = settings->kernel_bytes != 0;
     if (uma_has_gpu(arena))
-        arena->pages->wanted_room =
+        arena->pages->reserved_room =
             settings->kernel_bytes ? uma_min(uma_pages_for(settings->kernel_bytes), max_pages)
                                    : uma_min(uma_pages_for(DEFAULT_KERNEL_BYTES), max_pages / 4);
     return ARENA_OK;
@@ -90,9 +94,9 @@ static void make_title(uma_arena_t *arena, const char *name)
 static arena_status_t register_kernel_state(uma_arena_t *arena)
 {
     for (size_t place = 0; place < UMA_HANDLE_PLACES; place++) {
-        void *handle = (char *)arena->gpu->kernels.allocation + place * UMA_HANDLE_STEP;
-        arena->gpu->kernels.device = handle;
-        if (uma_register(arena, handle))
+        uma_kernels_t *kernels = &arena->gpu->kernels;
+        kernels->device = (void *)((char *)kernels->allocation + place * UMA_HANDLE_STEP);
+        if (uma_register(arena, (arena_t *)(void *)kernels->device->handle))
             return ARENA_OK;
     }
     return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
@@ -112,6 +116,8 @@ static arena_status_t start_on_gpu(uma_arena_t *arena)
     if (!status) {
         uma_lock(arena);
         status = uma_start_kernels(arena);
+        if (!status)
+            uma_update_service(arena);
         uma_unlock(arena);
     }
     if (!status && arena->inspected)
@@ -130,8 +136,9 @@ static void dismantle(uma_arena_t *arena)
     const bool on_gpu = context == UMA_CONTEXT_ALIVE && uma_has_gpu(arena);
     if (on_gpu &&
         (arena->owner == ARENA_ON_DEVICE || (arena->bare_launches && arena->slot_count)) &&
-        uma_cuda.wait_for_device())
-        uma_cuda.wait_for_device();
+        uma_wait_for_device(arena))
+        uma_wait_for_device(arena);
+    uma_stop_watching(arena);
     if (on_gpu && arena->gpu->streams.own)
         uma_cuda.wait_for_stream(arena->gpu->streams.own);
     uma_end_all_promises(arena);
@@ -139,10 +146,9 @@ static void dismantle(uma_arena_t *arena)
     uma_unlock(arena);
     if (arena->handle)
         uma_unregister(arena);
-    if (on_gpu) {
-        uma_kernels_destroy(arena);
+    uma_kernels_destroy(arena, context);
+    if (on_gpu)
         uma_streams_destroy(arena);
-    }
     uma_gpu_leave(arena, &scope, ARENA_OK);
     pthread_mutex_destroy(&arena->lock.native);
     free(arena);
@@ -172,7 +178,7 @@ arena_t *arena_create(const arena_options_t *options)
                            .gpu = &whole->gpu,
                            .pages = &whole->pages,
                            .host = &whole->host,
-                           .shortfall = &whole->shortfall};
+                           .settle = &whole->settle};
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);
     status = choose_sizes(arena, &settings);
@@ -208,8 +214,7 @@ static arena_status_t reset(uma_arena_t *arena)
     uma_end_all_promises(arena);
     uma_give_all_host_blocks(arena);
     status = uma_discard_kernel_blocks(arena);
-    arena->owner = ARENA_ON_HOST;
-    arena->gpu->streams.use_count = arena->gpu->streams.staged = 0;
+    uma_end_trip(arena);
     /* The blocks are gone. The next hand-over sends whatever could not be sent now. */
     if (status != ARENA_ERR_LOST && !arena->bare_launches)
         status = ARENA_OK;
@@ -250,9 +255,9 @@ arena_status_t arena_trim(arena_t *arena)
         status = uma_require_host(call.arena, __func__);
     if (status)
         return uma_end(&call, status);
-    status = uma_restore_views(call.arena, uma_settle(call.arena, UMA_FROM_HOLES));
+    status = uma_restore_views(call.arena, uma_shrink_room(call.arena));
     if (!status)
-        status = uma_release_empty_segments(call.arena);
+        status = uma_release_empty_segments(call.arena, 0);
     if (!status && call.arena->backend->discard)
         status = discard_unused_pages(call.arena);
     if (!status)

@@ -28,7 +28,7 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, uma_extent_t run)
     if (!uma_has_gpu(arena) || uma_records_are_current(arena))
         return ARENA_OK;
     const arena_stream_t stream = arena->gpu->streams.own;
-    uint32_t *note = &run.segment->gpu->device_records[run.first].changed, changed = 0;
+    uint32_t *note = &run.segment->gpu->span.records[run.first].renewed, changed = 0;
     int error = uma_cuda.copy(&changed, note, sizeof changed, UMA_DOWNLOAD, stream);
     const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
     if (status || !changed)

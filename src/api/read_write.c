@@ -5,6 +5,7 @@
 
 #include "api/frame.h"
 #include "core/address_map.h"
+#include "gpu/loan.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
 #include "pages/promised.h"
@@ -22,7 +23,7 @@ typedef struct copy {
 /* A bare launch may be running while the host is the owner, so its copies are ordered too. */
 static bool goes_through_cuda(const uma_arena_t *arena)
 {
-    return uma_has_gpu(arena) && (arena->owner == ARENA_ON_DEVICE || arena->bare_launches);
+    return uma_has_gpu(arena) && uma_kernels_may_run(arena);
 }
 
 static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
@@ -43,10 +44,12 @@ static arena_status_t enqueue(const uma_arena_t *arena, const copy_t *copy)
         const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
         const uma_memory_t *memory = &piece.segment->memory;
         const size_t offset = (size_t)(piece.address - memory->base);
+        uma_lend(arena);
         status = copy->destination ? arena->backend->read(memory, offset, copy->destination + done,
                                                           piece.size, copy->stream)
                                    : arena->backend->write(memory, offset, copy->source + done,
                                                            piece.size, copy->stream);
+        uma_reclaim(arena);
         done += piece.size;
     }
     return status;

@@ -1,5 +1,6 @@
 /* arena_report: use by size class and side, as text. */
 #include "api/stats.h"
+#include "gpu/image.h"
 
 static void write_rows(FILE *file, const char *side, const uma_tally_t *tallies)
 {
@@ -30,6 +31,9 @@ static void write_report(const uma_arena_t *arena, const uma_census_t *census, F
             waste * 100 / uma_max(stats->used_page_bytes, 1), UMA_BYTES(stats->used_page_bytes));
     fprintf(file, "  room       %s free for kernels; hand-over restores %s\n",
             UMA_BYTES(stats->kernel_room_bytes), UMA_BYTES(stats->kernel_bytes));
+    fprintf(file, "  peak       %s for kernels, which waited %s microseconds for room\n",
+            UMA_BYTES(stats->kernel_peak_bytes), UMA_COUNT(stats->kernel_wait_microseconds));
+    fprintf(file, "  tables     %s bytes of device memory\n", UMA_COUNT(uma_table_bytes(arena)));
     fprintf(file, "  committed  %s in %zu segment%s; max_bytes is %s\n",
             UMA_BYTES(stats->committed_bytes), stats->segments, stats->segments == 1 ? "" : "s",
             UMA_BYTES(stats->max_bytes));

@@ -8,7 +8,7 @@
 #include "host/quarantine.h"
 #include "host/thread_cache.h"
 #include "host/walk.h"
-#include "pages/state.h"
+#include "settle/settle.h"
 
 /* Goes by the kernels' own records: they know nothing of the host's frees until those are settled.
  */
@@ -16,11 +16,8 @@ static size_t count_room(const uma_arena_t *arena)
 {
     size_t room = uma_count_pages(arena, (uma_filter_t){.any = UMA_ROOM, .none = UMA_FETCHED});
     UMA_EACH_EXTENT (pages, arena, .any = UMA_KERNELS, .all = UMA_FETCHED) {
-        for (size_t page = pages.first; page < pages.end; page++) {
-            const uma_record_t *record = &pages.segment->gpu->records[page];
-            room += uma_kind(record->tag) <= UMA_SMALL &&
-                    !uma_count_record_bits(record, UMA_PAGE_BYTES / UMA_GRAIN);
-        }
+        for (size_t page = pages.first; page < pages.end; page++)
+            room += uma_page_is_free(pages.segment->gpu->records[page].state) != 0;
     }
     return room;
 }
@@ -35,7 +32,7 @@ arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
     *census = (uma_census_t){.stats = {.committed_bytes = arena->pages->committed << UMA_PAGE_SHIFT,
                                        .bytes_to_device = arena->gpu->bytes_to_device,
                                        .bytes_to_host = arena->gpu->bytes_to_host,
-                                       .kernel_bytes = arena->pages->wanted_room << UMA_PAGE_SHIFT,
+                                       .kernel_bytes = uma_wanted_room(arena) << UMA_PAGE_SHIFT,
                                        .max_bytes = arena->max_bytes}};
     arena_stats_t *stats = &census->stats;
     UMA_EACH_PAGE_USE (use, arena) {
@@ -59,6 +56,9 @@ arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
         stats->used_page_bytes += (host->pages + kernels->pages) << UMA_PAGE_SHIFT;
     }
     stats->kernel_room_bytes = count_room(arena) << UMA_PAGE_SHIFT;
+    const uma_kernel_use_t use = uma_kernel_use(arena);
+    stats->kernel_peak_bytes = use.peak_pages << UMA_PAGE_SHIFT;
+    stats->kernel_wait_microseconds = (use.waited_nanoseconds + 999) / 1000;
     UMA_EACH_SEGMENT (whole, arena)
         stats->segments++;
     return ARENA_OK;

@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "base/mutex.h"
 
-enum { UMA_SETS = 12 }; /* core/page_sets.h names them */
+enum { UMA_SETS = 13 }; /* core/page_sets.h names them */
 enum { UMA_WARNINGS_BYTES = 4096 };
 
 /* One bit for each grain of a page. */
@@ -32,8 +32,9 @@ typedef struct uma_segment {
     struct uma_page *pages;    /* pages/state.h */
     /* The host layer's. On its small page: one bit for each block that is live or cached. */
     uint64_t (*taken)[UMA_BITMAP_WORDS];
-    /* On a kernel's page: one bit for each grain at which the host has freed a block. */
-    uint64_t (*marks)[UMA_BITMAP_WORDS];
+    /* On a kernel's page: one bit for each grain at which the host has freed a block.
+     * Threads set these without the lock (host/marks.h). */
+    _Atomic uint64_t (*marks)[UMA_BITMAP_WORDS];
 } uma_segment_t;
 
 typedef struct uma_arena {
@@ -72,7 +73,7 @@ typedef struct uma_arena {
     struct uma_gpu_state *gpu;
     struct uma_pages_state *pages;
     struct uma_host_state *host;
-    struct uma_shortfall *shortfall; /* the settle layer's */
+    struct uma_settle_state *settle;
 } uma_arena_t;
 
 static inline bool uma_has_gpu(const uma_arena_t *arena)
@@ -84,6 +85,11 @@ static inline bool uma_has_gpu(const uma_arena_t *arena)
 static inline bool uma_host_is_shut_out(const uma_arena_t *arena)
 {
     return arena->enforces_ownership && arena->owner == ARENA_ON_DEVICE;
+}
+
+static inline bool uma_kernels_may_run(const uma_arena_t *arena)
+{
+    return arena->owner == ARENA_ON_DEVICE || arena->bare_launches;
 }
 
 static inline size_t uma_min(size_t a, size_t b)

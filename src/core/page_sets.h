@@ -18,12 +18,14 @@ typedef enum uma_set {
     UMA_PREFERS_HOST = 1 << 9,
     UMA_FETCHED = 1 << 10, /* its record has been fetched, and settling will send it back */
     UMA_MARKED = 1 << 11,  /* the host has freed a kernel's block here */
+    UMA_JUST_FREED =
+        1 << 12, /* by a host that is shut out, so kernels may use it till the trip ends */
     UMA_USED = UMA_HOST_USED | UMA_KERNEL_USED,
     UMA_KERNELS = UMA_KERNEL_USED | UMA_ROOM,
     UMA_TAKEN = UMA_USED | UMA_ROOM
 } uma_set_t;
 
-_Static_assert(UMA_MARKED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
+_Static_assert(UMA_JUST_FREED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
 
 typedef struct uma_extent {
     uma_segment_t *segment;
@@ -59,6 +61,17 @@ bool uma_in_sets(uma_extent_t extent, unsigned sets);
 static inline uma_extent_t uma_pages_at(uma_segment_t *segment, size_t first, size_t count)
 {
     return (uma_extent_t){segment, first, first + count};
+}
+
+static inline uma_extent_t uma_whole_segment(uma_segment_t *segment)
+{
+    return uma_pages_at(segment, 0, segment->page_count);
+}
+
+/* A bit for each of the 64 pages that share a word with this one. */
+static inline uint64_t uma_set_word(const uma_segment_t *segment, size_t page, uma_set_t set)
+{
+    return segment->sets[page / 64][__builtin_ctz(set)];
 }
 
 static inline bool uma_page_in_sets(uma_segment_t *segment, size_t page, unsigned sets)

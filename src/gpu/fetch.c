@@ -1,51 +1,16 @@
 #include "gpu/fetch.h"
 
-#include <string.h>
-
+#include "core/mistakes.h"
 #include "core/page_sets.h"
 #include "gpu/scope.h"
+#include "gpu/spans.h"
 #include "gpu/streams.h"
 
 /* This many records cost about as much to copy as one more call does. */
-enum { JOINED_GAP = 64 };
+enum { JOINED_GAP = 128 };
 
 static const char fetching[] = "fetching the kernels' state";
 
-arena_status_t uma_kernels_create(uma_arena_t *arena)
-{
-    uma_kernels_t *kernels = &arena->gpu->kernels;
-    const size_t bytes = sizeof(uma_heap_t) + UMA_HANDLE_PLACES * UMA_HANDLE_STEP;
-    void *device = NULL, *image = NULL;
-    unsigned long long identity = 0;
-    int error = uma_cuda.allocate(&device, bytes);
-    if (!error) {
-        kernels->allocation = device;
-        error = uma_cuda.identify(device, &identity);
-    }
-    if (!error) {
-        kernels->identity = identity;
-        error = uma_cuda.allocate_pinned(&image, sizeof(uma_heap_t));
-    }
-    if (!error) {
-        kernels->image = memset(image, 0, sizeof(uma_heap_t));
-        error = uma_cuda.zero(device, bytes, arena->gpu->streams.own);
-    }
-    kernels->upload_pending = true;
-    return uma_cuda_status(error, "allocating the kernels' state");
-}
-
-void uma_kernels_destroy(uma_arena_t *arena)
-{
-    const uma_kernels_t *kernels = &arena->gpu->kernels;
-    if (kernels->tables)
-        uma_cuda.release(kernels->tables);
-    if (kernels->image)
-        uma_cuda.release_pinned(kernels->image);
-    if (kernels->allocation)
-        uma_cuda.release(kernels->allocation);
-}
-
-/* While an upload is pending the host's copy is the newer one. */
 static bool device_is_authority(const uma_arena_t *arena)
 {
     return uma_has_gpu(arena) && !arena->gpu->kernels.upload_pending;
@@ -55,8 +20,9 @@ arena_status_t uma_request_news(uma_arena_t *arena, arena_stream_t stream)
 {
     if (!device_is_authority(arena))
         return ARENA_OK;
-    return uma_cuda_status(uma_cuda.copy(arena->gpu->kernels.image, arena->gpu->kernels.device,
-                                         offsetof(uma_heap_t, memo), UMA_DOWNLOAD, stream),
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    return uma_cuda_status(uma_cuda.copy(kernels->bulletin, &kernels->device->news,
+                                         sizeof *kernels->bulletin, UMA_DOWNLOAD, stream),
                            fetching);
 }
 
@@ -66,52 +32,67 @@ arena_status_t uma_fetch_news(uma_arena_t *arena)
     return uma_finish_copies(arena, stream, uma_request_news(arena, stream));
 }
 
-bool uma_kernels_were_busy(const uma_arena_t *arena)
+bool uma_met_foreign_kernel(const uma_arena_t *arena)
 {
-    for (size_t i = 0; device_is_authority(arena) && i < UMA_STRIPES; i++)
-        if (arena->gpu->kernels.image->stripes[i].touched)
+    for (size_t i = 0; i < UMA_STRIPES; i++)
+        if (arena->gpu->kernels.bulletin->handle[i].foreign_kernel)
             return true;
     return false;
 }
 
-arena_status_t uma_copy_records(uma_arena_t *arena, unsigned sets, uma_direction_t direction)
+bool uma_kernels_were_busy(const uma_arena_t *arena)
 {
-    UMA_EACH_EXTENT (pages, arena, .any = sets, .gap = JOINED_GAP) {
+    if (!device_is_authority(arena))
+        return false;
+    for (size_t i = 0; i < UMA_STRIPES; i++)
+        if (arena->gpu->kernels.bulletin->stripes[i].entered)
+            return true;
+    return uma_met_foreign_kernel(arena);
+}
+
+int uma_copy_records(uma_arena_t *arena, uma_direction_t direction)
+{
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_FETCHED, .gap = JOINED_GAP) {
         uma_record_t *host = pages.segment->gpu->records + pages.first;
-        uma_record_t *device = pages.segment->gpu->device_records + pages.first;
+        uma_record_t *device = pages.segment->gpu->span.records + pages.first;
         const bool up = direction == UMA_UPLOAD;
         const int error = uma_cuda.copy(up ? device : host, up ? host : device,
                                         uma_extent_pages(pages) * sizeof *host, direction,
                                         arena->gpu->streams.own);
         if (error)
-            return uma_cuda_status(error, up ? "sending the kernels' state" : fetching);
+            return error;
     }
-    return ARENA_OK;
+    return 0;
+}
+
+static arena_status_t fetch_changed_bits(uma_arena_t *arena)
+{
+    const arena_stream_t stream = arena->gpu->streams.own;
+    int error = 0;
+    UMA_EACH_SEGMENT (whole, arena) {
+        uma_span_copy_t *copy = whole.segment->gpu;
+        if (copy->awaited_turn <= arena->gpu->kernels.bulletin->news.installed_turn)
+            copy->awaited_turn = 0;
+        if (!error && !copy->awaited_turn)
+            error = uma_cuda.copy(copy->changed, copy->span.changed,
+                                  uma_changed_bytes(whole.segment), UMA_DOWNLOAD, stream);
+    }
+    return uma_finish_copies(arena, stream, uma_cuda_status(error, fetching));
 }
 
 arena_status_t uma_fetch_records(uma_arena_t *arena)
 {
     if (!uma_kernels_were_busy(arena))
         return ARENA_OK;
-    const uma_heap_t *image = arena->gpu->kernels.image;
-
-    /* The pool lists the room first, in this same order. */
-    size_t reach = image->pool.searched ? SIZE_MAX : image->pool.cursor;
-    UMA_EACH_EXTENT (room, arena, .any = UMA_ROOM) {
-        const size_t reached = uma_min(reach, uma_extent_pages(room));
-        uma_add_to_sets(uma_pages_at(room.segment, room.first, reached), UMA_FETCHED);
-        reach -= reached;
-    }
-    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
-        uma_add_to_sets(used, UMA_FETCHED);
-    UMA_EACH_SEGMENT (whole, arena) {
-        const uma_marked_pages_t marked = image->news.marked[whole.segment->slot];
-        uma_add_to_sets(
-            (uma_extent_t){whole.segment, ~marked.inverted_first, uma_min(marked.end, whole.end)},
-            UMA_FETCHED);
-    }
+    const arena_status_t status = fetch_changed_bits(arena);
+    if (status)
+        return status;
+    UMA_EACH_SEGMENT (whole, arena)
+        for (size_t page = 0; page < whole.end; page += 64)
+            whole.segment->sets[page / 64][__builtin_ctz(UMA_FETCHED)] |=
+                whole.segment->gpu->changed[page / 64];
     return uma_finish_copies(arena, arena->gpu->streams.own,
-                             uma_copy_records(arena, UMA_FETCHED, UMA_DOWNLOAD));
+                             uma_cuda_status(uma_copy_records(arena, UMA_DOWNLOAD), fetching));
 }
 
 arena_status_t uma_fetch_all(uma_arena_t *arena)
@@ -122,21 +103,32 @@ arena_status_t uma_fetch_all(uma_arena_t *arena)
     return status ? status : uma_fetch_records(arena);
 }
 
+/* A kernel that was launched without a hand-over gives itself away in the mailbox. */
 bool uma_records_are_current(const uma_arena_t *arena)
 {
-    return arena->gpu->kernels.upload_pending ||
-           (!arena->bare_launches && arena->owner == ARENA_ON_HOST);
+    return !device_is_authority(arena) ||
+           (!uma_kernels_may_run(arena) &&
+            !__atomic_load_n(&arena->gpu->kernels.mailbox->changed, __ATOMIC_RELAXED));
 }
 
-arena_status_t uma_fetch_tag(uma_arena_t *arena, const uma_segment_t *segment, size_t page,
-                             uint64_t *tag)
+void uma_check_launch_was_announced(uma_arena_t *arena)
+{
+    if (arena->debug && !uma_kernels_may_run(arena))
+        uma_mistake(arena, ARENA_ERR_OWNER,
+                    "a kernel allocated or freed in %s while the host owned it: call "
+                    "arena_to_device() before the launch",
+                    arena->title);
+}
+
+arena_status_t uma_fetch_page_state(uma_arena_t *arena, const uma_segment_t *segment, size_t page,
+                                    uint64_t *state)
 {
     const arena_stream_t stream = arena->gpu->streams.own;
     uma_gpu_scope_t scope;
     arena_status_t status = uma_gpu_enter(arena, &scope);
     if (!status) {
-        const int error = uma_cuda.copy(tag, &segment->gpu->device_records[page].tag, sizeof *tag,
-                                        UMA_DOWNLOAD, stream);
+        const int error = uma_cuda.copy(state, &segment->gpu->span.records[page].state,
+                                        sizeof *state, UMA_DOWNLOAD, stream);
         status = uma_finish_copies(arena, stream, uma_cuda_status(error, fetching));
     }
     return uma_gpu_leave(arena, &scope, status);

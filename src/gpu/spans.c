@@ -1,107 +1,206 @@
 #include "gpu/spans.h"
 
+#include <string.h>
+
+#include "gpu/image.h"
+
+static const char showing[] = "showing a segment to kernels";
+
 /* Only the mirror insists on a hand-over, at which the shapes can travel. */
 static bool shapes_travel(const uma_arena_t *arena)
 {
     return arena->backend->has_two_copies;
 }
 
+/* Where each table starts, after the summaries. The host's copy has the same layout. */
+typedef struct offsets {
+    size_t changed, records, shapes, end;
+} offsets_t;
+
+static offsets_t offsets_for(const uma_arena_t *arena, size_t pages)
+{
+    const size_t groups = uma_groups_for(pages << UMA_PAGE_SHIFT);
+    offsets_t offsets = {.changed = groups * sizeof(uma_summary_t)};
+    offsets.records = offsets.changed + groups * (UMA_GROUP_PAGES / 8);
+    offsets.shapes = offsets.records + pages * sizeof(uma_record_t);
+    offsets.end = offsets.shapes +
+                  (shapes_travel(arena) ? uma_round_up(pages * sizeof(uint32_t), UMA_GRAIN) : 0);
+    return offsets;
+}
+
 size_t uma_span_copy_bytes(const uma_arena_t *arena, size_t pages)
 {
-    return sizeof(uma_span_copy_t) +
-           pages * (sizeof(uma_record_t) + (shapes_travel(arena) ? sizeof(uint32_t) : 0));
+    return sizeof(uma_span_copy_t) + offsets_for(arena, pages).end;
 }
 
 void uma_place_span_copy(uma_segment_t *segment, void *memory)
 {
+    const offsets_t offsets = offsets_for(segment->arena, segment->page_count);
     uma_span_copy_t *copy = segment->gpu = memory;
-    copy->records = (void *)(copy + 1);
+    char *tables = (char *)(copy + 1);
+    copy->summaries = (void *)tables;
+    copy->changed = (void *)(tables + offsets.changed);
+    copy->records = (void *)(tables + offsets.records);
     if (shapes_travel(segment->arena))
-        copy->shapes = (void *)(copy->records + segment->page_count);
+        copy->shapes = (void *)(tables + offsets.shapes);
+}
+
+/* The first of so many neighbouring groups that no segment has. */
+static size_t find_free_groups(const uma_arena_t *arena, size_t count)
+{
+    size_t first = 0;
+    for (bool moved = true; moved;) {
+        moved = false;
+        UMA_EACH_SEGMENT (whole, arena) {
+            const uma_span_t *other = &whole.segment->gpu->span;
+            const size_t end = other->first_group + uma_groups_for(other->bytes);
+            if (other->first_group < first + count && first < end) {
+                first = end;
+                moved = true;
+            }
+        }
+    }
+    return first;
+}
+
+arena_status_t uma_make_span(uma_segment_t *segment)
+{
+    const uma_arena_t *arena = segment->arena;
+    const size_t groups = uma_groups_for(segment->memory.bytes);
+    const size_t first_group = find_free_groups(arena, groups);
+    if (first_group + groups > arena->gpu->kernels.image->root_words * (size_t)64)
+        return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                        "the segments of %s leave no page numbers for %s more: call arena_trim()",
+                        arena->title, UMA_BYTES(segment->memory.bytes));
+
+    const offsets_t offsets = offsets_for(arena, segment->page_count);
+    void *memory = NULL;
+    int error = uma_cuda.allocate(&memory, offsets.end);
+    if (error)
+        return uma_cuda_status(error, showing);
+    char *tables = memory;
+    segment->gpu->span = (uma_span_t){.base = (uintptr_t)segment->memory.base,
+                                      .bytes = segment->memory.bytes,
+                                      .records = (void *)(tables + offsets.records),
+                                      .host_shapes = (void *)(tables + offsets.shapes),
+                                      .changed = (void *)(tables + offsets.changed),
+                                      .summaries = memory,
+                                      .first_group = first_group,
+                                      .table_bytes = offsets.end};
+    if (shapes_travel(arena))
+        return ARENA_OK;
+    const size_t shape_bytes = segment->page_count * sizeof *segment->gpu->shapes;
+    error = uma_cuda.allocate_pinned(&memory, shape_bytes);
+    if (!error)
+        segment->gpu->span.host_shapes = segment->gpu->shapes = memset(memory, 0, shape_bytes);
+    return uma_cuda_status(error, showing);
 }
 
 void uma_release_span(const uma_segment_t *segment)
 {
-    if (segment->gpu->device_records)
-        uma_cuda.release(segment->gpu->device_records);
+    if (segment->gpu->span.summaries)
+        uma_cuda.release(segment->gpu->span.summaries);
     if (segment->gpu->shapes && !shapes_travel(segment->arena))
         uma_cuda.release_pinned(segment->gpu->shapes);
 }
 
-/* Kernels may be running, so the slot is complete before the count includes it. */
-int uma_publish_span(uma_arena_t *arena, size_t slot, uma_span_t span)
+static void enter_in_image(const uma_segment_t *segment)
 {
-    uma_heap_t *image = arena->gpu->kernels.image, *device = arena->gpu->kernels.device;
-    const arena_stream_t stream = arena->gpu->streams.own;
-    image->spans[slot] = span;
-    image->span_count = (uint32_t)uma_max(arena->slot_count, slot + 1);
-    int error =
-        uma_cuda.copy(&device->spans[slot], &image->spans[slot], sizeof span, UMA_UPLOAD, stream);
+    uma_heap_t *image = segment->arena->gpu->kernels.image;
+    const uma_span_t *span = &segment->gpu->span;
+    const uint32_t groups = uma_groups_for(span->bytes);
+    image->spans[segment->slot] = *span;
+    uma_group_t group = uma_first_group(span);
+    for (uint32_t i = 0; i < groups; i++, group = uma_next_group(group))
+        uma_groups(image, image->root_words)[span->first_group + i] = group;
+    image->span_count = (uint32_t)uma_max(image->span_count, segment->slot + 1);
+    image->group_count = (uint32_t)uma_max(image->group_count, span->first_group + groups);
+}
+
+/* Kernels may be running, so each part is complete before the next one leads to it. */
+static int send_span(const uma_segment_t *segment)
+{
+    const uma_arena_t *arena = segment->arena;
+    uma_heap_t *image = arena->gpu->kernels.image;
+    const uma_span_t *span = &segment->gpu->span;
+    int error = uma_send_image_part(arena, uma_groups(image, image->root_words) + span->first_group,
+                                    uma_groups_for(span->bytes) * sizeof(uma_group_t));
     if (!error)
-        error = uma_cuda.copy(&device->span_count, &image->span_count, sizeof image->span_count,
-                              UMA_UPLOAD, stream);
-    const int wait_error = uma_cuda.wait_for_stream(stream);
+        error = uma_send_image_part(arena, &image->spans[segment->slot], sizeof *span);
+    if (!error)
+        error = uma_send_image_part(arena, &image->span_count, 2 * sizeof image->span_count);
+    const int wait_error = uma_cuda.wait_for_stream(arena->gpu->streams.own);
     return error ? error : wait_error;
 }
 
-int uma_show_to_kernels(uma_segment_t *segment)
+static int send_without(const uma_segment_t *segment)
 {
-    uma_arena_t *arena = segment->arena;
-    /* The spare record keeps two segments' records from ever being neighbours. */
-    const size_t record_bytes = (segment->page_count + 1) * sizeof(uma_record_t);
-    const size_t shape_bytes = segment->page_count * sizeof *segment->gpu->shapes;
-    const size_t bytes = record_bytes + (shapes_travel(arena) ? shape_bytes : 0);
-    void *records = NULL, *shapes = NULL;
-    int error = uma_cuda.allocate(&records, bytes);
-    if (error)
-        return error;
-    segment->gpu->device_records = records;
-    if (shapes_travel(arena)) {
-        segment->gpu->device_shapes = (void *)((char *)records + record_bytes);
-    } else {
-        error = uma_cuda.allocate_pinned(&shapes, shape_bytes);
-        if (error)
-            return error;
-        segment->gpu->shapes = segment->gpu->device_shapes = shapes;
-        for (size_t page = 0; page < segment->page_count; page++)
-            segment->gpu->shapes[page] = 0;
-    }
-    error = uma_cuda.zero(records, bytes, arena->gpu->streams.own);
-    if (!error)
-        error = uma_publish_span(arena, segment->slot,
-                                 (uma_span_t){(uintptr_t)segment->memory.base,
-                                              segment->memory.bytes, segment->gpu->device_records,
-                                              segment->gpu->device_shapes});
-    if (error)
-        uma_publish_span(arena, segment->slot, (uma_span_t){0});
-    return error;
+    segment->arena->gpu->kernels.image->spans[segment->slot] = (uma_span_t){0};
+    return send_span(segment);
 }
 
-void uma_publish_shape(uma_segment_t *segment, size_t page, uint32_t shape)
+/* A fill may need a multiprocessor, and all may be held by a kernel that waits for this lock. A
+ * copy of the host's tables, which are still zero, needs none. */
+arena_status_t uma_publish_span(uma_segment_t *segment)
 {
-    if (!segment->gpu || segment->gpu->shapes[page] == shape)
+    const uma_arena_t *arena = segment->arena;
+    const uma_span_t *span = &segment->gpu->span;
+    const arena_stream_t stream = arena->gpu->streams.own;
+    int error = uma_kernels_may_run(arena)
+                    ? uma_cuda.copy(span->summaries, segment->gpu->summaries, span->table_bytes,
+                                    UMA_UPLOAD, stream)
+                    : uma_cuda.zero(span->summaries, span->table_bytes, stream);
+    if (!error) {
+        enter_in_image(segment);
+        error = send_span(segment);
+    }
+    if (error)
+        send_without(segment);
+    return uma_cuda_status(error, showing);
+}
+
+void uma_entrust_span(uma_segment_t *segment, uint32_t turn)
+{
+    enter_in_image(segment);
+    segment->gpu->awaited_turn = turn;
+}
+
+arena_status_t uma_withdraw_span(uma_segment_t *segment)
+{
+    UMA_ASSERT(!segment->gpu->is_named);
+    const int error = send_without(segment);
+    if (error) {
+        enter_in_image(segment);
+        send_span(segment);
+    }
+    return uma_cuda_status(error, "releasing a segment");
+}
+
+void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state)
+{
+    uma_span_copy_t *copy = segment->gpu;
+    const uint32_t shape = uma_shape_of(state);
+    if (!copy || copy->shapes[page] == shape)
         return;
-    segment->gpu->shapes[page] = shape;
-    const bool was_clean = !segment->gpu->stale_shapes_end;
-    segment->gpu->stale_shapes_first =
-        was_clean ? page : uma_min(segment->gpu->stale_shapes_first, page);
-    segment->gpu->stale_shapes_end = uma_max(segment->gpu->stale_shapes_end, page + 1);
+    __atomic_store_n(&copy->shapes[page], shape, __ATOMIC_RELAXED);
+    copy->stale_shapes_first =
+        copy->stale_shapes_end ? uma_min(copy->stale_shapes_first, page) : page;
+    copy->stale_shapes_end = uma_max(copy->stale_shapes_end, page + 1);
 }
 
 arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
 {
     for (size_t slot = 0; shapes_travel(arena) && slot < arena->slot_count; slot++) {
-        uma_segment_t *segment = arena->segments[slot];
-        if (!segment || !segment->gpu->stale_shapes_end)
+        uma_span_copy_t *copy = arena->segments[slot] ? arena->segments[slot]->gpu : NULL;
+        if (!copy || !copy->stale_shapes_end)
             continue;
-        const size_t first = segment->gpu->stale_shapes_first;
-        const int error =
-            uma_cuda.copy(segment->gpu->device_shapes + first, segment->gpu->shapes + first,
-                          (segment->gpu->stale_shapes_end - first) * sizeof *segment->gpu->shapes,
-                          UMA_UPLOAD, stream);
+        const size_t first = copy->stale_shapes_first;
+        const int error = uma_cuda.copy(
+            (void *)(uintptr_t)(copy->span.host_shapes + first), copy->shapes + first,
+            (copy->stale_shapes_end - first) * sizeof *copy->shapes, UMA_UPLOAD, stream);
         if (error)
             return uma_cuda_status(error, "sending the table of pages");
-        segment->gpu->stale_shapes_end = 0;
+        copy->stale_shapes_end = 0;
     }
     return ARENA_OK;
 }

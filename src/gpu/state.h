@@ -6,28 +6,63 @@
 
 enum { UMA_MAX_STREAMS = 16 };
 
-/* The host's side of one segment's span. */
+/* The host's side of one segment's span. Its tables are as last fetched or settled. A record whose
+ * page is not in UMA_FETCHED equals the device's unless a kernel has flagged it as changed, so a
+ * copy in either direction may run on across such records. */
 typedef struct uma_span_copy {
-    uma_record_t *records; /* as last fetched or settled */
-    uma_record_t *device_records;
+    uma_span_t span; /* as kernels see it */
+    uma_summary_t *summaries;
+    uint64_t *changed;
+    uma_record_t *records;
     /* The shapes of the host's pages, for kernels: in pinned memory that they read directly, or on
      * the mirror in plain memory, whose stale part is uploaded at hand-over. */
-    uint32_t *shapes, *device_shapes;
+    uint32_t *shapes;
     size_t stale_shapes_first, stale_shapes_end;
+    size_t stale_groups_first, stale_groups_end; /* whose summaries differ on the device */
+    /* Of a segment that was made for a waiting kernel: the turn in which that kernel clears its
+     * tables. They hold garbage if it gave up first. 0 once they are known to be clear. */
+    uint32_t awaited_turn;
+    bool is_named; /* by a set, a row or a stripe on the device, so it must not be released */
     bool device_view_open;
     void *sanitizer_pool;
     bool blocks_are_described; /* in that pool; otherwise it is one region */
 } uma_span_copy_t;
+
+typedef struct uma_directory {
+    uint64_t *entries; /* on the device */
+    uint32_t shift;
+    size_t stale_pages; /* that have left their rows, or gained space, since it was built */
+    /* cudaFree may wait for the whole GPU, so outgrown ones stay until a trim. */
+    void *retired[32];
+    size_t retired_count, retired_bytes;
+} uma_directory_t;
+
+/* The part of the kernels' heap that tells whether they ran, and how they fared. */
+typedef struct uma_bulletin {
+    uma_news_t news;
+    uma_counts_t counts[UMA_STRIPES];
+    uma_stripe_t stripes[UMA_STRIPES];
+    uma_first_stripe_t handle[UMA_STRIPES];
+} uma_bulletin_t;
+
+_Static_assert(sizeof(uma_bulletin_t) ==
+                   offsetof(uma_heap_t, first_release) - offsetof(uma_heap_t, news),
+               "the bulletin must match the heap");
 
 /* The host's side of the kernels' allocator. Empty on the host backend. */
 typedef struct uma_kernels {
     void *allocation;
     uma_heap_t *device;
     unsigned long long identity; /* of the allocation; another after a device reset */
-    uma_heap_t *image;           /* pinned */
-    void *tables;                /* on the device: the pool, then the directory */
-    size_t capacity;             /* of the tables, in pages */
-    uint32_t stale_rows[UMA_CLASSES];
+    uma_heap_t *image;
+    size_t heap_bytes;        /* of both, with the arrays that follow */
+    uma_bulletin_t *bulletin; /* pinned; as last fetched, and zero after an upload */
+    uma_directory_t directory;
+    /* The library's own mapping, so that it can be polled even after a device reset. */
+    uma_mailbox_t *mailbox;
+    uma_mailbox_t *device_mailbox; /* NULL if the GPU cannot map it */
+    /* The host's copy of the state is the true one, from the start of a settling until its upload
+     * succeeds. Only upload.c writes this. */
     bool upload_pending;
 } uma_kernels_t;
 
@@ -48,7 +83,9 @@ typedef struct uma_streams {
 typedef struct uma_gpu_state {
     uma_kernels_t kernels;
     uma_streams_t streams;
-    unsigned advice; /* for later growth: one bit for each arena_advice_t in force */
+    _Atomic int loan;     /* gpu/loan.h */
+    bool views_are_stale; /* from a settling until the views are next set */
+    unsigned advice;      /* for later growth: one bit for each arena_advice_t in force */
     uint32_t trips;
     size_t bytes_to_device, bytes_to_host;
     char fault_text[256];

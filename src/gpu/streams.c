@@ -1,5 +1,7 @@
 #include "gpu/streams.h"
 
+#include "gpu/loan.h"
+
 static const char waiting[] = "waiting for the GPU";
 
 /* For calls on the program's streams: repeating them cures neither of these two failures. */
@@ -99,12 +101,36 @@ arena_status_t uma_order_after_transfers(const uma_arena_t *arena, arena_stream_
 arena_status_t uma_wait_for_transfers(const uma_arena_t *arena)
 {
     const uma_event_t event = arena->gpu->streams.last_transfer;
-    return stream_status(arena, event ? uma_cuda.wait_for_event(event) : 0, waiting);
+    uma_lend(arena);
+    const int error = event ? uma_cuda.wait_for_event(event) : 0;
+    uma_reclaim(arena);
+    return stream_status(arena, error, waiting);
+}
+
+/* The arena's own stream waits for no kernel, and is waited for in the middle of changes. */
+static int wait_for_stream(const uma_arena_t *arena, arena_stream_t stream)
+{
+    if (!uma_has_gpu(arena))
+        return 0;
+    if (stream == arena->gpu->streams.own)
+        return uma_cuda.wait_for_stream(stream);
+    uma_lend(arena);
+    const int error = uma_cuda.wait_for_stream(stream);
+    uma_reclaim(arena);
+    return error;
+}
+
+int uma_wait_for_device(const uma_arena_t *arena)
+{
+    uma_lend(arena);
+    const int error = uma_cuda.wait_for_device();
+    uma_reclaim(arena);
+    return error;
 }
 
 arena_status_t uma_wait_for_stream(const uma_arena_t *arena, arena_stream_t stream)
 {
-    return stream_status(arena, uma_has_gpu(arena) ? uma_cuda.wait_for_stream(stream) : 0, waiting);
+    return stream_status(arena, wait_for_stream(arena, stream), waiting);
 }
 
 arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream,
@@ -112,8 +138,8 @@ arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream
 {
     if (!status)
         status = uma_wait_for_stream(arena, stream);
-    if (status && uma_has_gpu(arena))
-        uma_cuda.wait_for_stream(stream);
+    if (status)
+        wait_for_stream(arena, stream);
     return status;
 }
 
@@ -135,7 +161,7 @@ arena_status_t uma_wait_for_other_streams(const uma_arena_t *arena, const arena_
     }
     if (status || !whole_gpu || !uma_has_gpu(arena))
         return status;
-    return stream_status(arena, uma_cuda.wait_for_device(), waiting);
+    return stream_status(arena, uma_wait_for_device(arena), waiting);
 }
 
 arena_status_t uma_wait_for_kernels(const uma_arena_t *arena)
@@ -144,6 +170,6 @@ arena_status_t uma_wait_for_kernels(const uma_arena_t *arena)
     if (status)
         return status;
     if (arena->bare_launches)
-        return stream_status(arena, uma_cuda.wait_for_device(), waiting);
+        return stream_status(arena, uma_wait_for_device(arena), waiting);
     return arena->owner == ARENA_ON_DEVICE ? uma_wait_for_transfers(arena) : ARENA_OK;
 }

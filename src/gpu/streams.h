@@ -18,6 +18,9 @@ arena_status_t uma_wait_for_transfers(const uma_arena_t *arena);
 
 arena_status_t uma_wait_for_stream(const uma_arena_t *arena, arena_stream_t stream);
 
+/* Gives a CUDA error. The arena has a GPU. */
+int uma_wait_for_device(const uma_arena_t *arena);
+
 /* Ends a sequence of copies whose status is given. Even after a failure none is left in flight. */
 arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream,
                                  arena_status_t status);

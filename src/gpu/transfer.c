@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/loan.h"
+
 enum { RANGES_ON_THE_STACK = 64 };
 
 static uma_range_t range_of(uma_extent_t pages)
@@ -14,9 +16,13 @@ static arena_status_t move_ranges(uma_segment_t *segment, const uma_range_t *ran
                                   arena_side_t to, arena_stream_t stream)
 {
     uma_arena_t *arena = segment->arena;
-    return arena->backend->move(&segment->memory, ranges, count, to, stream,
-                                to == ARENA_ON_DEVICE ? &arena->gpu->bytes_to_device
-                                                      : &arena->gpu->bytes_to_host);
+    /* A copy of pageable memory waits for its stream. */
+    uma_lend(arena);
+    const arena_status_t status = arena->backend->move(
+        &segment->memory, ranges, count, to, stream,
+        to == ARENA_ON_DEVICE ? &arena->gpu->bytes_to_device : &arena->gpu->bytes_to_host);
+    uma_reclaim(arena);
+    return status;
 }
 
 arena_status_t uma_move_pages(uma_arena_t *arena, uma_extent_t pages, arena_side_t to,

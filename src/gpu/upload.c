@@ -1,14 +1,15 @@
 #include "gpu/upload.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "core/page_sets.h"
+#include "gpu/directory.h"
 #include "gpu/fetch.h"
+#include "gpu/image.h"
+#include "gpu/spans.h"
 #include "gpu/streams.h"
+#include "gpu/summaries.h"
 
-enum { ROOM_PAGES_PER_STRIPE = 128 };
+enum { ROOM_PAGES_PER_STRIPE = 128, PAGES_PER_STALE_PAGE = 8 };
 
 static const char sending[] = "sending the kernels' state";
 
@@ -20,198 +21,142 @@ uint32_t uma_stripes_for(size_t room_pages)
     return stripes;
 }
 
-static uint32_t rows_for(size_t capacity)
+void uma_take_authority(uma_arena_t *arena)
 {
-    return (uint32_t)uma_min(capacity, UMA_MAX_ROWS);
+    arena->gpu->kernels.upload_pending = true;
 }
 
-static uint64_t *directory_of(const uma_kernels_t *kernels)
-{
-    return kernels->tables ? (void *)((uma_pool_page_t *)kernels->tables + kernels->capacity)
-                           : NULL;
-}
+typedef struct survey {
+    size_t pages[UMA_MAX_SEGMENTS]; /* the kernels', in each slot */
+    size_t used_pages;
+    const uma_segment_t *home;
+    uma_extent_t longest_room;
+    bool names_a_spare_segment;
+} survey_t;
 
-arena_status_t uma_reserve_tables(uma_arena_t *arena, size_t pages)
+static void take_survey(const uma_arena_t *arena, survey_t *survey)
 {
-    uma_kernels_t *kernels = &arena->gpu->kernels;
-    if (pages <= kernels->capacity)
-        return ARENA_OK;
-    const size_t capacity = uma_round_up(pages + pages / 4, 16);
-    const size_t entries = uma_directory_index(rows_for(capacity), UMA_CLASSES, 0, 0);
-    const size_t bytes = capacity * sizeof(uma_pool_page_t) + entries * sizeof(uint64_t);
-    void *tables = NULL;
-    arena_status_t status =
-        uma_cuda_status(uma_cuda.allocate(&tables, bytes), "allocating the kernels' tables");
-    if (status)
-        return status;
-    status = uma_cuda_status(uma_cuda.zero(tables, bytes, arena->gpu->streams.own), sending);
-    void *spare = status ? tables : kernels->tables;
-    if (!status) {
-        kernels->tables = tables;
-        kernels->capacity = capacity;
-        memset(kernels->stale_rows, 0, sizeof kernels->stale_rows);
+    UMA_EACH_EXTENT (room, arena, .any = UMA_ROOM) {
+        survey->pages[room.segment->slot] += uma_extent_pages(room);
+        if (uma_extent_pages(room) > uma_extent_pages(survey->longest_room))
+            survey->longest_room = room;
     }
-    if (spare && uma_cuda.release(spare))
-        uma_cuda.release(spare);
-    return status;
-}
-
-typedef struct bin_plan {
-    uint32_t pages, crowded_pages, next_crowded_row, next_open_row;
-} bin_plan_t;
-
-typedef struct plan {
-    bin_plan_t bins[UMA_CLASSES][UMA_STRIPES];
-    uint32_t stripe_mask;
-    uint32_t rows[UMA_CLASSES], sent_rows[UMA_CLASSES];
-    uint64_t *entries[UMA_CLASSES]; /* sent_rows of them, a stripe wide */
-    uma_pool_page_t *pool;
-} plan_t;
-
-/* Crowded pages go before the cursor: a ticket there would nearly always miss. */
-static bool is_crowded(const uma_record_t *record, size_t *free_blocks)
-{
-    const size_t blocks = uma_class_blocks(uma_tag_class(record->tag));
-    *free_blocks = blocks - uma_count_record_bits(record, blocks);
-    return *free_blocks * 8 < blocks;
-}
-
-static void count_page(uma_heap_t *image, plan_t *plan, const uma_record_t *record)
-{
-    const uint32_t size_class = uma_tag_class(record->tag);
-    const uint32_t stripe = uma_tag_stripe(record->tag) & plan->stripe_mask;
-    bin_plan_t *bin = &plan->bins[size_class][stripe];
-    size_t free_blocks = 0;
-    bin->pages++;
-    if (is_crowded(record, &free_blocks)) {
-        bin->crowded_pages++;
-        uma_bin(image, size_class, stripe)->cursor += uma_class_blocks(size_class);
-        uma_bin(image, size_class, stripe)->freed += free_blocks;
+    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED) {
+        survey->pages[used.segment->slot] += uma_extent_pages(used);
+        survey->used_pages += uma_extent_pages(used);
     }
-    plan->rows[size_class] = (uint32_t)uma_max(plan->rows[size_class], bin->pages);
-}
-
-/* A page keeps its stripe, as the next launch is likely to spread its demand like the last. */
-static void place_page(plan_t *plan, uma_segment_t *segment, size_t page)
-{
-    uma_record_t *record = &segment->gpu->records[page];
-    const uint32_t size_class = uma_tag_class(record->tag);
-    const uint32_t stripe = uma_tag_stripe(record->tag) & plan->stripe_mask;
-    bin_plan_t *bin = &plan->bins[size_class][stripe];
-    size_t free_blocks = 0;
-    uint32_t row = is_crowded(record, &free_blocks) ? bin->next_crowded_row++
-                                                    : bin->crowded_pages + bin->next_open_row++;
-    if (row < plan->sent_rows[size_class])
-        plan->entries[size_class][row * UMA_STRIPES + stripe] =
-            (uintptr_t)&segment->gpu->device_records[page];
-    else
-        row = UMA_NO_ROW;
-    record->tag = uma_tag((uintptr_t)uma_page_address(segment, page),
-                          uma_small_shape(size_class, stripe, row));
-}
-
-static uint32_t list_pages(const uma_arena_t *arena, uma_pool_page_t *pool, uma_set_t set)
-{
-    uint32_t count = 0;
-    UMA_EACH_EXTENT (pages, arena, .any = set)
-        for (size_t page = pages.first; page < pages.end; page++)
-            pool[count++] = (uma_pool_page_t){&pages.segment->gpu->device_records[page],
-                                              (uintptr_t)uma_page_address(pages.segment, page)};
-    return count;
-}
-
-/* Returns the memory behind the plan's tables, or NULL. */
-static void *make_plan(uma_arena_t *arena, plan_t *plan)
-{
-    uma_kernels_t *kernels = &arena->gpu->kernels;
-    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
-        for (size_t page = used.first; page < used.end; page++)
-            if (uma_kind(used.segment->gpu->records[page].tag) == UMA_SMALL)
-                count_page(kernels->image, plan, &used.segment->gpu->records[page]);
-
-    size_t entries = 0;
-    for (size_t i = 0; i < UMA_CLASSES; i++) {
-        kernels->stale_rows[i] = (uint32_t)uma_max(kernels->stale_rows[i], plan->rows[i]);
-        plan->sent_rows[i] = (uint32_t)uma_min(kernels->stale_rows[i], rows_for(kernels->capacity));
-        entries += plan->sent_rows[i] * (size_t)UMA_STRIPES;
+    UMA_EACH_SEGMENT (whole, arena) {
+        const size_t pages = survey->pages[whole.segment->slot];
+        if (pages > (survey->home ? survey->pages[survey->home->slot] : 0))
+            survey->home = whole.segment;
+        survey->names_a_spare_segment |= !pages && whole.segment->gpu->is_named;
     }
-    const size_t pages = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNELS});
-    uint64_t *memory = calloc(entries + 2 * pages + 1, sizeof *memory);
-    if (!memory)
-        return NULL;
-    uint64_t *next = memory;
-    for (size_t i = 0; i < UMA_CLASSES; i++) {
-        plan->entries[i] = next;
-        next += plan->sent_rows[i] * (size_t)UMA_STRIPES;
-    }
-    plan->pool = (void *)next;
-
-    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
-        for (size_t page = used.first; page < used.end; page++)
-            if (uma_kind(used.segment->gpu->records[page].tag) == UMA_SMALL)
-                place_page(plan, used.segment, page);
-    const uint32_t room = list_pages(arena, plan->pool, UMA_ROOM);
-    kernels->image->pool.count = room + list_pages(arena, plan->pool + room, UMA_KERNEL_USED);
-    kernels->image->pool.pages = kernels->tables;
-    return memory;
 }
 
-static uma_span_t home_span(const uma_arena_t *arena)
-{
-    size_t pages[UMA_MAX_SEGMENTS] = {0}, best = 0;
-    UMA_EACH_EXTENT (extent, arena, .any = UMA_KERNELS) {
-        pages[extent.segment->slot] += uma_extent_pages(extent);
-        if (pages[extent.segment->slot] > pages[best])
-            best = extent.segment->slot;
-    }
-    return pages[best] ? arena->gpu->kernels.image->spans[best] : (uma_span_t){0};
-}
-
-static arena_status_t send_plan(uma_arena_t *arena, const plan_t *plan)
+/* Everything before the bytes that are kept for release 0.1. */
+static void compose_front(const uma_arena_t *arena, const survey_t *survey, uint32_t stripe_mask,
+                          size_t growth_limit)
 {
     const uma_kernels_t *kernels = &arena->gpu->kernels;
-    const arena_stream_t stream = arena->gpu->streams.own;
-    const arena_status_t status =
-        uma_copy_records(arena, UMA_FETCHED | UMA_KERNEL_USED, UMA_UPLOAD);
-    if (status)
-        return status;
-    int error = 0;
-    if (kernels->image->pool.count)
-        error = uma_cuda.copy(kernels->tables, plan->pool,
-                              kernels->image->pool.count * sizeof *plan->pool, UMA_UPLOAD, stream);
-    for (uint32_t i = 0; !error && i < UMA_CLASSES; i++)
-        if (plan->sent_rows[i])
-            error = uma_cuda.copy(
-                directory_of(kernels) + uma_directory_index(rows_for(kernels->capacity), i, 0, 0),
-                plan->entries[i], plan->sent_rows[i] * sizeof(uint64_t[UMA_STRIPES]), UMA_UPLOAD,
-                stream);
-    if (!error)
-        error = uma_cuda.copy(kernels->device, kernels->image, offsetof(uma_heap_t, spans),
-                              UMA_UPLOAD, stream);
-    return uma_cuda_status(error, sending);
+    uma_heap_t *image = memset(kernels->image, 0, offsetof(uma_heap_t, first_release));
+    const uma_span_t home = survey->home ? survey->home->gpu->span : (uma_span_t){0};
+    for (size_t i = 0; i < UMA_STRIPES; i++)
+        image->stripes[i] = (uma_stripe_t){.layout = UMA_LAYOUT,
+                                           .directory = kernels->directory.entries,
+                                           .directory_shift = kernels->directory.shift,
+                                           .stripe_mask = stripe_mask,
+                                           .seal_flags = arena->seal_flags,
+                                           .home_base = home.base,
+                                           .home_bytes = home.bytes,
+                                           .home_records = home.records};
+    const uma_stretch_t fresh =
+        survey->longest_room.segment ? uma_stretch_of(survey->longest_room) : (uma_stretch_t){0};
+    const uint64_t end = (uint64_t)fresh.first + fresh.pages;
+    image->pool.next_page = end << 32 | fresh.first;
+    image->pool.run_ceiling = UMA_RUN_BIAS + end;
+    image->growth =
+        (uma_growth_t){.limit = (uint32_t)growth_limit, .mailbox = kernels->device_mailbox};
 }
 
-arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room)
+/* Unless the directory is new, the bins on the device carry on where they are. */
+static int send_image(const uma_arena_t *arena, bool with_bins)
+{
+    uma_heap_t *image = arena->gpu->kernels.image, *device = arena->gpu->kernels.device;
+    const char *rest = with_bins ? (char *)image->bins : (char *)image->spans;
+    const char *end = (char *)(uma_groups(image, image->root_words) + image->group_count);
+    int error = 0;
+    if (uma_met_foreign_kernel(arena))
+        error = uma_cuda.zero(device->first_release, sizeof device->first_release,
+                              arena->gpu->streams.own);
+    if (!error)
+        error = uma_send_image_part(arena, rest, (size_t)(end - rest));
+    return error ? error : uma_send_image_part(arena, image, offsetof(uma_heap_t, first_release));
+}
+
+static int send_tables(uma_arena_t *arena)
+{
+    UMA_EACH_SEGMENT (whole, arena) {
+        uma_span_copy_t *copy = whole.segment->gpu;
+        int error = copy->awaited_turn ? uma_cuda.zero(copy->span.summaries, copy->span.table_bytes,
+                                                       arena->gpu->streams.own)
+                                       : 0;
+        if (!error)
+            error = uma_send_summaries(whole.segment);
+        if (error)
+            return error;
+    }
+    return uma_copy_records(arena, UMA_UPLOAD);
+}
+
+static void hand_authority_back(uma_arena_t *arena, const survey_t *survey)
 {
     uma_kernels_t *kernels = &arena->gpu->kernels;
-    plan_t plan = {.stripe_mask = uma_stripes_for(wanted_room) - 1};
-    const uma_stripe_t stripe = {.directory = directory_of(kernels),
-                                 .rows = rows_for(kernels->capacity),
-                                 .stripe_mask = plan.stripe_mask,
-                                 .seal_flags = arena->seal_flags,
-                                 .home = home_span(arena)};
-    memset(kernels->image, 0, offsetof(uma_heap_t, spans));
-    for (size_t i = 0; i < UMA_STRIPES; i++)
-        kernels->image->stripes[i] = stripe;
-
-    void *memory = make_plan(arena, &plan);
-    arena_status_t status = memory ? send_plan(arena, &plan) : uma_system_status(ENOMEM, sending);
-    status = uma_finish_copies(arena, arena->gpu->streams.own, status);
-    free(memory);
-    if (!status) {
-        memcpy(kernels->stale_rows, plan.rows, sizeof plan.rows);
-        uma_empty_sets(arena, UMA_FETCHED);
-        kernels->upload_pending = false;
+    UMA_EACH_SEGMENT (whole, arena) {
+        uma_span_copy_t *copy = whole.segment->gpu;
+        copy->awaited_turn = 0;
+        copy->stale_groups_end = 0;
+        copy->is_named = survey->pages[whole.segment->slot] != 0;
+        uma_remove_from_sets(whole, UMA_FETCHED);
     }
-    return status;
+    /* The turns start again, so no old answer may match a new request. */
+    __atomic_store_n(&kernels->mailbox->request, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&kernels->mailbox->answered, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&kernels->mailbox->changed, 0, __ATOMIC_RELAXED);
+    memset(kernels->bulletin, 0, sizeof *kernels->bulletin);
+    kernels->upload_pending = false;
+}
+
+arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, size_t growth_limit)
+{
+    uma_kernels_t *kernels = &arena->gpu->kernels;
+    UMA_ASSERT(kernels->upload_pending);
+    arena_status_t status = uma_size_directory(arena);
+    if (status)
+        return status;
+    survey_t survey = {0};
+    take_survey(arena, &survey);
+    /* If this fails half way, the device may name any segment that has had kernels' pages. */
+    UMA_EACH_SEGMENT (whole, arena)
+        whole.segment->gpu->is_named |= survey.pages[whole.segment->slot] != 0;
+
+    const uint32_t stripe_mask = uma_stripes_for(wanted_room) - 1;
+    const bool builds = survey.names_a_spare_segment ||
+                        stripe_mask != kernels->image->stripes[0].stripe_mask ||
+                        kernels->directory.stale_pages * PAGES_PER_STALE_PAGE > survey.used_pages;
+    if (builds) {
+        kernels->directory.stale_pages = UMA_ALL_STALE;
+        status = uma_build_directory(arena, stripe_mask);
+    }
+    compose_front(arena, &survey, stripe_mask, growth_limit);
+    if (!status)
+        status = uma_cuda_status(send_tables(arena), sending);
+    if (!status)
+        status = uma_cuda_status(send_image(arena, builds), sending);
+    status = uma_finish_copies(arena, arena->gpu->streams.own, status);
+    if (status)
+        return status;
+    if (builds)
+        kernels->directory.stale_pages = 0;
+    hand_authority_back(arena, &survey);
+    return ARENA_OK;
 }

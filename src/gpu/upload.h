@@ -1,14 +1,14 @@
-/* Builds the kernels' tables afresh from settled records, and sends everything to the device. No
- * kernel of the arena may be running. */
+/* Sends the kernels what settling has changed. No kernel of the arena may be running. */
 #ifndef UMA_GPU_UPLOAD_H
 #define UMA_GPU_UPLOAD_H
 
 #include "gpu/state.h"
 
-/* Makes the tables large enough for a pool of so many pages. An upload must follow. */
-arena_status_t uma_reserve_tables(uma_arena_t *arena, size_t pages);
+/* From here until an upload succeeds, the host's copy of the kernels' state is the true one. */
+void uma_take_authority(uma_arena_t *arena);
 
-arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room);
+/* `growth_limit` is the most pages that a kernel may ask for, and 0 for a room that cannot grow. */
+arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, size_t growth_limit);
 
 /* Each size class can strand a page on each stripe, so a small room gets few. */
 uint32_t uma_stripes_for(size_t room_pages);

@@ -36,27 +36,41 @@ arena_status_t uma_set_host_view(uma_arena_t *arena, bool open)
     return ARENA_OK;
 }
 
+void uma_close_to_host(uma_extent_t pages)
+{
+    if (pages.segment->arena->guarded)
+        protect(pages, false);
+}
+
+arena_status_t uma_set_segment_view(uma_segment_t *segment, bool open)
+{
+    const uma_arena_t *arena = segment->arena;
+    open |= !arena->guarded;
+    if (!arena->backend->set_device_view || segment->gpu->device_view_open == open)
+        return ARENA_OK;
+    const arena_status_t status = arena->backend->set_device_view(&segment->memory, open);
+    if (!status)
+        segment->gpu->device_view_open = open;
+    return status;
+}
+
 arena_status_t uma_set_device_view(uma_arena_t *arena, bool open)
 {
-    if (!arena->guarded || !arena->backend->set_device_view)
-        return ARENA_OK;
-    for (size_t slot = 0; slot < arena->slot_count; slot++) {
+    for (size_t slot = 0; arena->guarded && slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
-        if (!segment || segment->gpu->device_view_open == open)
-            continue;
         /* Each change costs tens of microseconds, and kernels have no business in a hole. */
-        if (open && !uma_in_sets(uma_pages_at(segment, 0, segment->page_count), UMA_TAKEN))
+        if (!segment || (open && !uma_in_sets(uma_whole_segment(segment), UMA_TAKEN)))
             continue;
-        const arena_status_t status = arena->backend->set_device_view(&segment->memory, open);
+        const arena_status_t status = uma_set_segment_view(segment, open);
         if (status)
             return status;
-        segment->gpu->device_view_open = open;
     }
     return ARENA_OK;
 }
 
 arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner)
 {
+    arena->gpu->views_are_stale = false;
     const arena_status_t status = uma_set_host_view(arena, owner == ARENA_ON_HOST);
     return status ? status : uma_set_device_view(arena, owner == ARENA_ON_DEVICE);
 }

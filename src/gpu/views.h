@@ -3,11 +3,17 @@
 #ifndef UMA_GPU_VIEWS_H
 #define UMA_GPU_VIEWS_H
 
+#include "core/page_sets.h"
 #include "gpu/state.h"
 
 arena_status_t uma_set_host_view(uma_arena_t *arena, bool open);
 arena_status_t uma_set_device_view(uma_arena_t *arena, bool open);
 arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner);
+
+/* For memory that is added during a trip. An unguarded arena's device view never closes, and pages
+ * that cannot be closed to the host only go without their guard. */
+arena_status_t uma_set_segment_view(uma_segment_t *segment, bool open);
+void uma_close_to_host(uma_extent_t pages);
 
 /* Makes the views match the owner at the end of a call, and returns the first failure. */
 arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status);

@@ -6,6 +6,7 @@
 #include "core/mistakes.h"
 #include "gpu/scope.h"
 #include "gpu/spans.h"
+#include "host/marks.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "pages/promised.h"
@@ -52,7 +53,10 @@ static arena_status_t take_pages(uma_arena_t *arena, size_t count, size_t alignm
 static void give_pages(uma_arena_t *arena, uma_extent_t pages)
 {
     pages.segment->pages[pages.first].role = UMA_NO_ROLE;
+    uma_publish_shape(pages.segment, pages.first, 0);
     uma_remove_from_sets(pages, UMA_HOST_USED);
+    if (uma_host_is_shut_out(arena))
+        uma_add_to_sets(pages, UMA_JUST_FREED);
     uma_add_hole(arena, pages);
 }
 
@@ -70,7 +74,7 @@ static arena_status_t open_page(uma_arena_t *arena, uint32_t size_class)
         .segment = extent.segment, .role = UMA_SMALL_PAGE, .size_class = (uint8_t)size_class};
     uma_link_page(&arena->host->open_pages[size_class], page);
     uma_set_label(uma_extent_address(extent), arena->id << UMA_LABEL_SHIFT | size_class);
-    uma_publish_shape(extent.segment, extent.first, uma_small_shape(size_class, 0, 0));
+    uma_publish_shape(extent.segment, extent.first, uma_small_state(0, size_class, 0));
     return ARENA_OK;
 }
 
@@ -195,7 +199,7 @@ static void shape_run(uma_extent_t run)
     uma_page_t *head = &run.segment->pages[run.first];
     head->role = UMA_RUN_HEAD;
     head->pages = (uint32_t)uma_extent_pages(run);
-    uma_publish_shape(run.segment, run.first, uma_run_shape(head->pages));
+    uma_publish_shape(run.segment, run.first, uma_run_state(head->pages));
 }
 
 arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment,
@@ -256,26 +260,11 @@ size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_mis
             *misuse = UMA_NOT_LIVE;
         return 0;
     }
-    const size_t bytes = uma_block_bytes(uma_small_shape(page->size_class, 0, 0), offset);
+    const size_t bytes = uma_block_bytes(uma_small_state(0, page->size_class, 0), offset);
     if (!bytes || uma_bit_is_set(segment->taken[index], offset / bytes))
         return bytes;
     *misuse = UMA_NOT_LIVE;
     return 0;
-}
-
-static void mark_kernel_block(uma_arena_t *arena, uma_segment_t *segment, const void *address)
-{
-    const size_t index = uma_page_of(segment, address);
-    const size_t grain = uma_offset_in_page(address) / UMA_GRAIN;
-    if ((uintptr_t)address % UMA_GRAIN) {
-        uma_block_mistake(arena, UMA_INTERIOR_POINTER, ARENA_ON_HOST, address);
-    } else if (uma_bit_is_set(segment->marks[index], grain)) {
-        uma_block_mistake(arena, UMA_NOT_LIVE, ARENA_ON_HOST, address);
-    } else {
-        segment->marks[index][grain / 64] |= (uint64_t)1 << grain % 64;
-        uma_add_to_sets(uma_pages_at(segment, index, 1), UMA_MARKED);
-        arena->host->has_marks = true;
-    }
 }
 
 void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
@@ -294,7 +283,7 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
         give_to_page(arena, page, &address, 1, reciprocal_of(uma_class_bytes(page->size_class)),
                      by);
     } else if (by == ARENA_ON_HOST && uma_page_in_sets(segment, index, UMA_KERNELS)) {
-        mark_kernel_block(arena, segment, address);
+        uma_mark_kernel_block(arena, segment, address);
     } else if (uma_host_block_bytes(segment, address, &misuse)) {
         const uma_extent_t run = uma_pages_at(segment, index, page->pages);
         uma_end_promise(arena, run);
@@ -314,6 +303,7 @@ void uma_give_all_host_blocks(uma_arena_t *arena)
                 memset(used.segment->taken[index], 0, words * sizeof(uint64_t));
                 uma_set_label(uma_page_address(used.segment, index), 0);
             }
+            uma_publish_shape(used.segment, index, 0);
             index += page->role == UMA_RUN_HEAD ? page->pages : 1;
             page->role = UMA_NO_ROLE;
         }

@@ -3,21 +3,23 @@
 #include "core/address_map.h"
 #include "gpu/fetch.h"
 #include "host/heap.h"
+#include "host/marks.h"
 #include "host/quarantine.h"
 
-/* `record` is NULL if only the tag is known. */
-static void find_kernel_block(uma_found_t *found, const void *address, uint64_t tag,
+/* `record` is NULL if only the state is known. */
+static void find_kernel_block(uma_found_t *found, const void *address, uint64_t state,
                               const uma_record_t *record)
 {
-    const uint32_t offset = uma_offset_in_page(address);
-    const uint64_t *marks = found->segment->marks[uma_page_of(found->segment, address)];
-    const size_t bytes = uma_block_bytes(tag, offset);
+    const uint32_t offset = uma_offset_in_page(address), grain = offset / UMA_GRAIN;
+    const uint64_t marks =
+        uma_mark_word(found->segment, uma_page_of(found->segment, address), grain / 64);
+    const size_t bytes = uma_block_bytes(state, offset);
     const bool freed =
-        bytes &&
-        (uma_bit_is_set(marks, offset / UMA_GRAIN) ||
-         (record && uma_kind(tag) == UMA_SMALL && !uma_record_bit(record, offset / bytes)));
+        uma_page_is_free(state) ||
+        (bytes && (marks >> grain % 64 & 1 ||
+                   (record && uma_is_small(state) && !uma_record_bit(record, offset / bytes))));
     found->bytes = freed ? 0 : bytes;
-    found->misuse = freed || uma_kind(tag) <= UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER;
+    found->misuse = freed ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER;
 }
 
 uma_found_t uma_look_up(const uma_arena_t *arena, const void *address)
@@ -30,7 +32,7 @@ uma_found_t uma_look_up(const uma_arena_t *arena, const void *address)
         const uma_record_t *record = &found.segment->gpu->records[page];
         found.side = ARENA_ON_DEVICE;
         if (uma_records_are_current(arena))
-            find_kernel_block(&found, address, record->tag, record);
+            find_kernel_block(&found, address, record->state, record);
     } else if (uma_is_quarantined(arena, address)) {
         found.misuse = UMA_NOT_LIVE;
     } else {
@@ -44,10 +46,11 @@ arena_status_t uma_look_up_anywhere(uma_arena_t *arena, const void *address, uma
     *found = uma_look_up(arena, address);
     if (found->side == ARENA_ON_HOST || uma_records_are_current(arena))
         return ARENA_OK;
-    uint64_t tag = UMA_UNTOUCHED;
+    uma_check_launch_was_announced(arena);
+    uint64_t state = 0;
     const arena_status_t status =
-        uma_fetch_tag(arena, found->segment, uma_page_of(found->segment, address), &tag);
+        uma_fetch_page_state(arena, found->segment, uma_page_of(found->segment, address), &state);
     if (!status)
-        find_kernel_block(found, address, tag, NULL);
+        find_kernel_block(found, address, state, NULL);
     return status;
 }

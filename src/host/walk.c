@@ -2,12 +2,13 @@
 
 #include "gpu/fetch.h"
 #include "host/heap.h"
+#include "host/marks.h"
 
 static size_t count_host_marks(uma_segment_t *segment, size_t page)
 {
     size_t marks = 0;
     for (size_t word = 0; word < UMA_BITMAP_WORDS; word++)
-        marks += (size_t)__builtin_popcountll(segment->marks[page][word]);
+        marks += (size_t)__builtin_popcountll(uma_mark_word(segment, page, word));
     return marks;
 }
 
@@ -16,30 +17,27 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
     const uma_page_t *page = &segment->pages[index];
     uma_page_use_t use = {uma_pages_at(segment, index, 1), ARENA_ON_HOST, UMA_CLASSES, 0, 0};
     size_t freed = 0;
-    uint64_t tag = UMA_UNTOUCHED;
+    uint64_t state = 0;
     if (uma_page_in_sets(segment, index, UMA_KERNELS)) {
         use.side = ARENA_ON_DEVICE;
-        tag = segment->gpu->records[index].tag;
+        state = segment->gpu->records[index].state;
         if (uma_page_in_sets(segment, index, UMA_MARKED))
             freed = count_host_marks(segment, index);
     } else if (page->role == UMA_SMALL_PAGE || page->role == UMA_RUN_HEAD) {
-        tag = page->role == UMA_RUN_HEAD ? uma_run_shape(page->pages)
-                                         : uma_small_shape(page->size_class, 0, 0);
+        state = page->role == UMA_RUN_HEAD ? uma_run_state(page->pages)
+                                           : uma_small_state(0, page->size_class, 0);
         if (uma_page_in_sets(segment, index, UMA_FETCHED))
             freed =
                 uma_count_record_bits(&segment->gpu->records[index], UMA_PAGE_BYTES / UMA_GRAIN);
     }
 
-    use.block_bytes = uma_block_bytes(tag, 0);
-    if (uma_kind(tag) == UMA_RUN) {
-        use.pages.end = uma_min(index + uma_tag_pages(tag), segment->page_count);
+    use.block_bytes = uma_block_bytes(state, 0);
+    if (uma_kind(state) == UMA_RUN) {
+        use.pages.end = uma_min(index + uma_run_pages(state), segment->page_count);
         use.blocks = 1;
-    } else if (uma_kind(tag) == UMA_SMALL) {
-        use.size_class = uma_tag_class(tag);
-        use.blocks = use.side == ARENA_ON_HOST
-                         ? page->used
-                         : uma_count_record_bits(&segment->gpu->records[index],
-                                                 uma_class_blocks(use.size_class));
+    } else if (uma_is_small(state)) {
+        use.size_class = uma_state_class(state);
+        use.blocks = use.side == ARENA_ON_HOST ? page->used : uma_claims(state);
     }
     use.blocks -= uma_min(use.blocks, freed);
     return use;

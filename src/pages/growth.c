@@ -3,6 +3,7 @@
 #include "core/address_map.h"
 #include "gpu/scope.h"
 #include "gpu/spans.h"
+#include "gpu/views.h"
 #include "pages/holes.h"
 #include "platform/nvtx.h"
 #include "platform/os.h"
@@ -77,7 +78,7 @@ static void release_parts(uma_segment_t *segment, uma_context_t context)
 }
 
 /* Nothing refers to the segment until the last step that can fail has passed. */
-static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
+static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages, uint32_t turn)
 {
     uma_segment_t *segment = NULL;
     arena_status_t status = map_bookkeeping(arena, pages, &segment);
@@ -90,12 +91,16 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages)
         return status;
     }
     status = uma_map_prepare(segment);
-    if (!status && arena->backend->set_device_view && !arena->guarded)
-        status = arena->backend->set_device_view(&segment->memory, true);
+    if (!status)
+        status = uma_set_segment_view(segment, turn != 0);
     if (!status)
         status = inherit_advice(segment);
     if (!status && uma_has_gpu(arena))
-        status = uma_cuda_status(uma_show_to_kernels(segment), "showing a segment to kernels");
+        status = uma_make_span(segment);
+    if (!status && turn)
+        uma_entrust_span(segment, turn);
+    else if (!status && uma_has_gpu(arena))
+        status = uma_publish_span(segment);
     if (status) {
         release_parts(segment, UMA_CONTEXT_ALIVE);
         return status;
@@ -137,28 +142,17 @@ void uma_release_all_segments(uma_arena_t *arena, uma_context_t context)
             remove_segment(arena->segments[slot], context);
 }
 
-static bool is_empty(uma_segment_t *segment)
-{
-    /* The kernels' state names its home segment until the next upload. */
-    const uma_heap_t *image = segment->arena->gpu->kernels.image;
-    return uma_hole_at(segment, 0).end == segment->page_count &&
-           !(image && image->stripes[0].home.base == (uintptr_t)segment->memory.base);
-}
-
-arena_status_t uma_release_empty_segments(uma_arena_t *arena)
+arena_status_t uma_release_empty_segments(uma_arena_t *arena, size_t larger_than)
 {
     for (size_t slot = 0; slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
-        if (!segment || !is_empty(segment))
+        if (!segment || segment->page_count <= larger_than ||
+            uma_hole_at(segment, 0).end != segment->page_count ||
+            (segment->gpu && segment->gpu->is_named))
             continue;
-        if (uma_has_gpu(arena)) {
-            const uma_span_t span = arena->gpu->kernels.image->spans[slot];
-            const int error = uma_publish_span(arena, slot, (uma_span_t){0});
-            if (error) {
-                uma_publish_span(arena, slot, span);
-                return uma_cuda_status(error, "releasing a segment");
-            }
-        }
+        const arena_status_t status = segment->gpu ? uma_withdraw_span(segment) : ARENA_OK;
+        if (status)
+            return status;
         const uma_extent_t whole = uma_hole_at(segment, 0);
         uma_take_from_hole(arena, whole, whole);
         remove_segment(segment, UMA_CONTEXT_ALIVE);
@@ -173,10 +167,10 @@ static size_t machine_pages(const uma_arena_t *arena)
     const size_t host = uma_os_memory_bytes() >> UMA_PAGE_SHIFT;
     if (arena->backend->migrates && !arena->choice.gpu.integrated)
         return host + (arena->choice.gpu.bytes >> UMA_PAGE_SHIFT);
-    return host + (arena->backend->has_two_copies ? arena->pages->wanted_room : 0);
+    return host + (arena->backend->has_two_copies ? uma_wanted_room(arena) : 0);
 }
 
-static size_t pages_left(const uma_arena_t *arena)
+size_t uma_pages_left(const uma_arena_t *arena)
 {
     const size_t limit = uma_min(arena->max_bytes >> UMA_PAGE_SHIFT, machine_pages(arena));
     return limit - uma_min(limit, arena->pages->committed);
@@ -184,7 +178,7 @@ static size_t pages_left(const uma_arena_t *arena)
 
 arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
 {
-    if (pages <= pages_left(arena))
+    if (pages <= uma_pages_left(arena))
         return ARENA_OK;
     const size_t bytes = pages << UMA_PAGE_SHIFT, held = arena->pages->committed << UMA_PAGE_SHIFT;
     if (arena->pages->committed + pages > arena->max_bytes >> UMA_PAGE_SHIFT)
@@ -201,19 +195,17 @@ arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
 }
 
 /* Doubles what the host uses, and past 8 GiB adds an eighth. */
-static size_t step_for(const uma_arena_t *arena, size_t pages)
+static size_t step_for(const uma_arena_t *arena)
 {
     const size_t held = arena->pages->committed;
-    size_t step = pages + ALIGNMENT_PAGES;
-    if (held || !arena->pages->wanted_room) {
-        step = uma_min(held - uma_min(held, arena->pages->wanted_room),
-                       uma_max(LARGEST_DOUBLING_STEP, held / 8));
-        step = uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
-    }
-    return uma_min(uma_round_up(uma_max(step, pages), ALIGNMENT_PAGES), pages_left(arena));
+    const size_t kernels = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNELS});
+    const size_t step = uma_min(held - uma_min(held, uma_max(kernels, uma_wanted_room(arena))),
+                                uma_max(LARGEST_DOUBLING_STEP, held / 8));
+    return uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
 }
 
-static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages)
+static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages, size_t preferred, uint32_t turn,
+                                  uma_segment_t **added)
 {
     size_t slot = 0;
     while (slot < UMA_MAX_SEGMENTS && arena->segments[slot])
@@ -226,26 +218,47 @@ static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages)
                         "%s has all its %d segments, as memory came only in small pieces: free "
                         "memory elsewhere and call arena_trim()",
                         arena->title, UMA_MAX_SEGMENTS);
-    for (size_t step = step_for(arena, pages);; step = uma_max(pages, step / 2)) {
-        const arena_status_t status = add_segment(arena, slot, step);
+    size_t step = uma_round_up(uma_max(preferred, pages), ALIGNMENT_PAGES);
+    for (step = uma_min(step, uma_pages_left(arena));; step = uma_max(pages, step / 2)) {
+        const arena_status_t status = add_segment(arena, slot, step, turn);
+        *added = arena->segments[slot];
         if (status != ARENA_ERR_OUT_OF_MEMORY || step == pages)
             return status;
     }
 }
 
-arena_status_t uma_grow(uma_arena_t *arena, size_t pages)
+static arena_status_t grow(uma_arena_t *arena, size_t pages, size_t preferred)
 {
     uma_gpu_scope_t scope;
+    uma_segment_t *added = NULL;
     arena_status_t status = uma_gpu_enter(arena, &scope);
     if (!status)
-        status = try_to_grow(arena, pages);
+        status = try_to_grow(arena, pages, preferred, 0, &added);
     /* Empty segments that are each too small may make way for one that is not. While kernels'
      * records await upload, their segments must stay. */
     if (status == ARENA_ERR_OUT_OF_MEMORY && pages <= arena->max_bytes >> UMA_PAGE_SHIFT &&
         !arena->gpu->kernels.upload_pending) {
         const size_t held = arena->pages->committed;
-        if (!uma_release_empty_segments(arena) && arena->pages->committed < held)
-            status = try_to_grow(arena, pages);
+        if (!uma_release_empty_segments(arena, 0) && arena->pages->committed < held)
+            status = try_to_grow(arena, pages, preferred, 0, &added);
     }
     return uma_gpu_leave(arena, &scope, status);
+}
+
+arena_status_t uma_grow(uma_arena_t *arena, size_t pages)
+{
+    return grow(arena, pages, step_for(arena));
+}
+
+/* The first segment has a little over, so that a small program needs no other. */
+arena_status_t uma_grow_for_room(uma_arena_t *arena, size_t pages)
+{
+    return grow(arena, pages, arena->pages->committed ? step_for(arena) : pages + ALIGNMENT_PAGES);
+}
+
+/* Releases nothing to make way, as cudaFree would wait for the kernel. */
+arena_status_t uma_grow_for_kernel(uma_arena_t *arena, size_t pages, size_t preferred,
+                                   uint32_t turn, uma_segment_t **added)
+{
+    return try_to_grow(arena, pages, preferred, turn, added);
 }

@@ -5,14 +5,21 @@
 #include "core/page_sets.h"
 #include "pages/state.h"
 
-/* Refuses growth past max_bytes or the machine's memory. */
+/* How far the arena may still grow within max_bytes and the machine's memory, and the refusal of
+ * more than that. */
+size_t uma_pages_left(const uma_arena_t *arena);
 arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages);
 
-/* Adds a segment with a hole of at least `pages`. Enters the GPU's scope itself. */
+/* Each adds a segment with a hole of at least `pages`, and enters the GPU's scope itself. */
 arena_status_t uma_grow(uma_arena_t *arena, size_t pages);
+arena_status_t uma_grow_for_room(uma_arena_t *arena, size_t pages);
 
-/* Releases every segment that is one hole. */
-arena_status_t uma_release_empty_segments(uma_arena_t *arena);
+/* The same for a kernel that is waiting in the given turn, with no work on the GPU. */
+arena_status_t uma_grow_for_kernel(uma_arena_t *arena, size_t pages, size_t preferred,
+                                   uint32_t turn, uma_segment_t **added);
+
+/* Releases every segment that is one hole of more than so many pages. */
+arena_status_t uma_release_empty_segments(uma_arena_t *arena, size_t larger_than);
 
 void uma_release_all_segments(uma_arena_t *arena, uma_context_t context);
 

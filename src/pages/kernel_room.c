@@ -1,18 +1,25 @@
 #include "pages/kernel_room.h"
 
-#include "gpu/upload.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "platform/sanitizers.h"
+
+void uma_add_to_room(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part)
+{
+    uma_take_from_hole(arena, hole, part);
+    uma_add_to_sets(part, UMA_ROOM);
+    arena->pages->room += uma_extent_pages(part);
+    if (arena->tracked && uma_in_sets(part, UMA_ONCE_USED))
+        for (size_t page = part.first; page < part.end; page++)
+            if (uma_page_in_sets(part.segment, page, UMA_ONCE_USED))
+                uma_reveal(uma_page_address(part.segment, page), UMA_PAGE_BYTES);
+}
 
 /* From the far end, as the host fills a hole from the near one. */
 static void take(uma_arena_t *arena, uma_extent_t hole, size_t wanted)
 {
     const size_t count = uma_min(wanted - arena->pages->room, uma_extent_pages(hole));
-    const uma_extent_t part = {hole.segment, hole.end - count, hole.end};
-    uma_take_from_hole(arena, hole, part);
-    uma_add_to_sets(part, UMA_ROOM);
-    arena->pages->room += count;
+    uma_add_to_room(arena, hole, (uma_extent_t){hole.segment, hole.end - count, hole.end});
 }
 
 static void give_back(uma_arena_t *arena)
@@ -57,9 +64,9 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
     arena_status_t status = ARENA_OK;
     const size_t stretch = refill == UMA_FROM_HOLES ? 0 : wanted_stretch(arena, refill, wanted);
     if (stretch && !uma_fitting_hole(arena, stretch, 1).segment) {
-        status = uma_grow(arena, wanted);
+        status = uma_grow_for_room(arena, wanted);
         if (status == ARENA_ERR_OUT_OF_MEMORY && stretch < wanted)
-            status = uma_grow(arena, stretch);
+            status = uma_grow_for_room(arena, stretch);
         if (status == ARENA_ERR_OUT_OF_MEMORY)
             status = ARENA_OK;
     }
@@ -76,49 +83,43 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
             break;
         /* Near a limit, memory may still come in pieces. */
         step = uma_min(step, missing);
-        status = uma_grow(arena, step);
+        status = uma_grow_for_room(arena, step);
         if (status == ARENA_ERR_OUT_OF_MEMORY && (step /= 2))
             status = ARENA_OK;
     }
     return status;
 }
 
-/* The tables never shrink, so they come last: a refused request must not leave them large. */
-static arena_status_t take_in_full(uma_arena_t *arena, size_t used)
+static arena_status_t take_in_full(uma_arena_t *arena)
 {
-    const size_t wanted = arena->pages->wanted_room;
+    const size_t wanted = uma_wanted_room(arena);
     arena_status_t status =
         uma_require_growth_fits(arena, wanted - uma_min(wanted, pages_in_holes(arena)));
     if (!status)
         status = fill(arena, UMA_IN_FULL, wanted);
-    if (!status)
-        status = uma_reserve_tables(arena, used + wanted);
     if (status)
         give_back(arena);
     return status;
 }
 
-/* The tables come first, as pages that they cannot list are of no use. */
-static arena_status_t take_what_there_is(uma_arena_t *arena, uma_refill_t refill, size_t used)
-{
-    const uma_kernels_t *kernels = &arena->gpu->kernels;
-    const size_t wanted = uma_min(arena->pages->wanted_room,
-                                  refill == UMA_FROM_HOLES ? pages_in_holes(arena) : SIZE_MAX);
-    const arena_status_t listed = uma_reserve_tables(arena, used + wanted);
-    const arena_status_t filled =
-        fill(arena, listed ? UMA_FROM_HOLES : refill, uma_min(wanted, kernels->capacity - used));
-    const arena_status_t status = listed ? listed : filled;
-    return status == ARENA_ERR_OUT_OF_MEMORY ? ARENA_OK : status;
-}
-
 arena_status_t uma_arrange_room(uma_arena_t *arena, uma_refill_t refill)
 {
     give_back(arena);
-    const size_t used = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNEL_USED});
+    if (refill == UMA_IN_FULL)
+        return take_in_full(arena);
     const arena_status_t status =
-        refill == UMA_IN_FULL ? take_in_full(arena, used) : take_what_there_is(arena, refill, used);
-    if (arena->tracked)
-        UMA_EACH_EXTENT (reused, arena, .all = UMA_ROOM | UMA_ONCE_USED)
-            uma_reveal(uma_extent_address(reused), uma_extent_bytes(reused));
-    return status;
+        refill == UMA_NO_ROOM ? ARENA_OK : fill(arena, refill, uma_wanted_room(arena));
+    if (refill == UMA_FOR_A_LAUNCH)
+        fill(arena, UMA_FROM_HOLES, arena->pages->recent_demand);
+    return status == ARENA_ERR_OUT_OF_MEMORY ? ARENA_OK : status;
+}
+
+bool uma_room_needs_arranging(const uma_arena_t *arena, uma_refill_t refill)
+{
+    const size_t room = arena->pages->room, wanted = uma_wanted_room(arena);
+    if (room < wanted)
+        return refill != UMA_FROM_HOLES;
+    if (refill != UMA_FOR_A_LAUNCH)
+        return room > wanted;
+    return room < arena->pages->recent_demand && uma_largest_hole(arena).segment;
 }

@@ -29,12 +29,22 @@ typedef struct uma_pages_state {
     size_t committed; /* the pages of all segments */
     uma_page_t *holes[UMA_HOLE_LISTS];
 
-    size_t wanted_room; /* kernel_bytes, in pages */
-    size_t room;        /* the pages in UMA_ROOM */
-    size_t widest_run;  /* in pages: the room keeps a stretch that long */
+    /* All in pages. */
+    size_t room;          /* in UMA_ROOM */
+    size_t reserved_room; /* by kernel_bytes or arena_reserve */
+    size_t learnt_room;   /* from launches that could not grow it */
+    size_t recent_demand; /* what a launch is likely to take; given if the holes have it */
+    size_t widest_run;    /* the room keeps a stretch that long */
+    bool room_is_fixed;   /* the program has set kernel_bytes */
 
     atomic_bool has_promises; /* realloc reads it without the lock */
     void *fingerprints;       /* a tsearch tree, for ARENA_DEBUG */
 } uma_pages_state_t;
+
+/* The room that hand-over and sync restore. */
+static inline size_t uma_wanted_room(const uma_arena_t *arena)
+{
+    return uma_max(arena->pages->reserved_room, arena->pages->learnt_room);
+}
 
 #endif

@@ -158,6 +158,18 @@ static int pin(void *memory, size_t bytes)
     return (int)cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
 }
 
+static int pin_for_kernels(void *memory, size_t bytes, void **device_address)
+{
+    cudaError_t error =
+        cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable);
+    if (error)
+        return (int)error;
+    error = cudaHostGetDevicePointer(device_address, memory, 0);
+    if (error)
+        cudaHostUnregister(memory);
+    return (int)error;
+}
+
 static int unpin(void *memory)
 {
     return (int)cudaHostUnregister(memory);
@@ -243,6 +255,7 @@ const uma_cuda_calls_t uma_cuda = {
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
     .pin = pin,
+    .pin_for_kernels = pin_for_kernels,
     .unpin = unpin,
     .identify = uma_driver_identify,
     .copy = copy,

@@ -11,6 +11,7 @@ typedef struct CUevent_st *uma_event_t;
 
 /* What the probe gives in a build without the toolkit. */
 enum { UMA_BUILT_WITHOUT_CUDA = -1 };
+enum { UMA_CUDA_NOT_SUPPORTED = 801 };
 
 #define UMA_LEGACY_STREAM ((arena_stream_t)1)
 #define UMA_PER_THREAD_STREAM ((arena_stream_t)2)
@@ -51,6 +52,7 @@ typedef struct uma_cuda_calls {
     int (*allocate_pinned)(void **memory, size_t bytes);
     int (*release_pinned)(void *memory);
     int (*pin)(void *memory, size_t bytes);
+    int (*pin_for_kernels)(void *memory, size_t bytes, void **device_address);
     int (*unpin)(void *memory);
     /* A number that no other allocation ever has; 0 if the memory is gone. */
     int (*identify)(const void *memory, unsigned long long *identity);

@@ -43,6 +43,15 @@ int uma_os_reserve(void **addresses, size_t bytes, size_t alignment)
     return map_aligned(addresses, bytes, alignment, PROT_NONE);
 }
 
+int uma_os_map_shared(void **memory, size_t bytes)
+{
+    void *mapped = mmap(NULL, bytes, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return uma_os_mapping_error();
+    *memory = mapped;
+    return 0;
+}
+
 void uma_os_unmap(void *memory, size_t bytes)
 {
     if (memory)

@@ -7,6 +7,8 @@
 
 /* Zeroed memory that costs nothing until it is touched. `alignment` may be 0. */
 int uma_os_map(void **memory, size_t bytes, size_t alignment);
+/* Memory that a device is to reach: a fork must not move it to a copy. */
+int uma_os_map_shared(void **memory, size_t bytes);
 void uma_os_unmap(void *memory, size_t bytes);
 
 /* Addresses with no memory behind them, for a later mapping to replace. */

@@ -5,11 +5,7 @@
 #define UMA_SETTLE_SETTLE_H
 
 #include "pages/kernel_room.h"
-
-/* Kernels' failed allocations, not yet reported. */
-typedef struct uma_shortfall {
-    size_t failures, failed_bytes, largest_failure, classes_in_use;
-} uma_shortfall_t;
+#include "settle/state.h"
 
 /* Returns to the heap the blocks that threads' caches and the quarantine hold. */
 void uma_gather_free_blocks(uma_arena_t *arena);
@@ -29,7 +25,15 @@ arena_status_t uma_start_kernels(uma_arena_t *arena);
 /* Needs uma_fetch_all. Frees every block of the kernels', and cannot be undone if it fails. */
 arena_status_t uma_discard_kernel_blocks(uma_arena_t *arena);
 
-/* ARENA_ERR_KERNEL_OUT_OF_MEMORY, once, if kernels have been getting NULL. */
-arena_status_t uma_report_kernel_failures(uma_arena_t *arena);
+/* Settles, and takes the room back to what the program reserved. */
+arena_status_t uma_shrink_room(uma_arena_t *arena);
+
+typedef struct uma_kernel_use {
+    size_t peak_pages;
+    uint64_t waited_nanoseconds;
+} uma_kernel_use_t;
+
+/* Since creation, up to the last fetch. */
+uma_kernel_use_t uma_kernel_use(const uma_arena_t *arena);
 
 #endif

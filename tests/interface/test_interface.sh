@@ -36,9 +36,8 @@ static_library_keeps_to_its_prefixes() {
 }
 
 shared_library_has_a_soname_and_needs_no_driver() {
-    major=$(sed -n 's/.*UMARENA_VERSION_MAJOR //p' include/umarena/version.h)
     readelf -d "$shared" >"$scratch/dynamic"
-    grep "SONAME.*\[libumarena.so.$major\]" "$scratch/dynamic"
+    grep "SONAME.*\[libumarena.so.1\]" "$scratch/dynamic"
     grep NODELETE "$scratch/dynamic"
     fails grep 'NEEDED.*libcuda' "$scratch/dynamic"
 }

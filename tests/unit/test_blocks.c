@@ -289,7 +289,7 @@ static void threads_allocate_while_another_asks_for_stats(void)
 static void a_cuda_failure_in_growth_is_eio(void)
 {
     arena_t *arena = create_arena(NULL);
-    fake_fail_call("cudaMemsetAsync", 1, cudaErrorUnknown);
+    fake_fail_call("cudaMalloc", 1, cudaErrorUnknown);
     assert_no_result(arena_alloc(arena, 8 * MIB), EIO, "CUDA error 999");
     assert_cuda(cudaPeekAtLastError());
     assert_non_null(arena_alloc(arena, 8 * MIB));

@@ -143,20 +143,22 @@ static void damage_to_a_kernels_small_page_is_caught(void)
     const place_t small = place_new(ARENA_ON_DEVICE, SMALL);
     const size_t past = PAGE / SMALL;
     uma_record_t *record = &small.segment->gpu->records[small.index];
-    const uint64_t tag = record->tag;
+    const uint64_t state = record->state, kind = uma_state_of_kind(uma_kind(state));
+    static const char miscounted[] = "a kernel's page has a count that disagrees with its bitmap";
 
-    EXPECT_CAUGHT(record->tag, UMA_VACANT, small.address, "a kernel's empty page has blocks");
-    EXPECT_CAUGHT(record->tag, tag | UMA_LOCKED, small.address, "a kernel's page has a broken tag");
-    EXPECT_CAUGHT(record->tag, UMA_TAIL, small.address, "a kernel's page has a broken tag");
-    EXPECT_CAUGHT(record->tag, tag + ((uint64_t)1 << 32), small.address,
-                  "a kernel's page has a broken tag");
-    EXPECT_CAUGHT(record->tag,
-                  uma_tag((uintptr_t)small.address, uma_small_shape(UMA_CLASSES, 0, 0)),
-                  small.address, "a kernel's page has no size class");
-    EXPECT_CAUGHT(record->bits[past / 32], 1u << past % 32, small.address,
-                  "a kernel's block lies past its page's end");
-    EXPECT_CAUGHT(record->bits[UMA_PAGE_WORDS - 1], 1, small.address,
-                  "a kernel's block lies past its page's end");
+    EXPECT_CAUGHT(record->state, 1, small.address, "a kernel's empty page has blocks");
+    EXPECT_CAUGHT(record->state, state + 1, small.address, miscounted);
+    EXPECT_CAUGHT(record->bits[1], 1, small.address, miscounted);
+    EXPECT_CAUGHT(record->state, state + ((uint64_t)1 << 32), small.address,
+                  "a kernel's page has the wrong address");
+    EXPECT_CAUGHT(record->state, state - kind + uma_state_of_kind(UMA_TAIL), small.address,
+                  "a kernel's page has no size class");
+    record->state++;
+    record->bits[1] = 1;
+    EXPECT_CAUGHT(record->state, state + 2, small.address, miscounted);
+    record->bits[1] = 0;
+    record->bits[past / 32] = 1u << past % 32;
+    expect_corrupt(small.address, "a kernel's block lies past its page's end");
     arena_destroy(arena);
 }
 
@@ -166,12 +168,10 @@ static void damage_to_a_kernels_run_is_caught(void)
     static const char overlaps[] = "a kernel's run overlaps other pages";
     const place_t run = place_new(ARENA_ON_DEVICE, RUN_PAGES * PAGE);
     uma_record_t *record = &run.segment->gpu->records[run.index];
-    const uintptr_t address = (uintptr_t)run.address;
 
-    EXPECT_CAUGHT(record->tag, uma_tag(address, uma_run_shape(0)), run.address, too_long);
-    EXPECT_CAUGHT(record->tag, uma_tag(address, uma_run_shape(1 << 20)), run.address, too_long);
-    EXPECT_CAUGHT(record->bits[0], 1, run.address, too_long);
-    EXPECT_CAUGHT(record[1].tag, UMA_VACANT, run.address, overlaps);
+    EXPECT_CAUGHT(record->state, uma_run_state(0), run.address, too_long);
+    EXPECT_CAUGHT(record->state, uma_run_state(1 << 20), run.address, too_long);
+    EXPECT_CAUGHT(record[1].state, 0, run.address, overlaps);
     expect_flip_caught(run, 2, UMA_KERNEL_USED, overlaps);
     arena_destroy(arena);
 }
@@ -179,11 +179,11 @@ static void damage_to_a_kernels_run_is_caught(void)
 static void a_kernels_wild_write_is_caught_while_the_gpu_is_the_owner(void)
 {
     const place_t run = place_new(ARENA_ON_HOST, PAGE);
-    const uint64_t wild = UMA_VACANT;
+    const uint64_t wild = uma_run_state(1);
     assert_ok(arena_to_device(arena, 0));
     kernel_free(arena, run.address);
     assert_ok(arena_check(arena));
-    kernel_write(&run.segment->gpu->device_records[run.index].tag, &wild, sizeof wild);
+    kernel_write(&run.segment->gpu->span.records[run.index].state, &wild, sizeof wild);
     expect_corrupt(run.address, "a kernel has taken a page of the host's");
     arena_destroy(arena);
 }

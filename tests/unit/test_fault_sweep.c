@@ -17,7 +17,8 @@ static const char acquiring[] =
 static const char every_call[] =
     "malloc calloc realloc aligned_alloc mmap mremap munmap mprotect madvise memfd_create "
     "ftruncate "
-    "fallocate cudaGetDeviceCount cudaGetDevice cudaDeviceGetAttribute cudaDeviceSynchronize "
+    "pthread_create cudaHostGetDevicePointer fallocate cudaGetDeviceCount cudaGetDevice "
+    "cudaDeviceGetAttribute cudaDeviceSynchronize "
     "cudaStreamCreateWithFlags cudaStreamDestroy cudaStreamSynchronize cudaStreamWaitEvent "
     "cudaStreamIsCapturing cudaEventCreateWithFlags cudaEventRecord cudaEventSynchronize "
     "cudaEventDestroy cudaMalloc cudaMallocManaged cudaHostAlloc cudaHostRegister cudaFree "

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "errands.h"
-#include "gpu/fetch.h"
+#include "gpu/image.h"
 #include "host/thread_cache.h"
 #include "interface.h"
 #include "resources.h"
@@ -142,7 +142,7 @@ static void destroy_after_a_device_reset_spares_what_now_has_its_addresses(void)
     for (size_t i = 0; i < LENGTH(theirs); i++) {
         assert_cuda(cudaMalloc(&theirs[i], 4 * KIB));
         assert_cuda(cudaMemcpy(theirs[i], &i, sizeof i, cudaMemcpyHostToDevice));
-        reused |= theirs[i] == (void *)arena;
+        reused |= (uintptr_t)arena - (uintptr_t)theirs[i] == offsetof(uma_heap_t, handle);
     }
     assert_true(reused);
     arena_destroy(arena);
@@ -186,7 +186,7 @@ static void once_growth_has_met_a_device_reset_no_block_is_handed_out(void)
 static void lost_arenas_that_are_never_destroyed_end_in_a_clear_error(void)
 {
     const arena_options_t options = {.backend = test_backend(), .max_bytes = PAGE};
-    enum { TRIES = 4 * UMA_HANDLE_PLACES };
+    enum { TRIES = 16 * UMA_HANDLE_PLACES };
     arena_t *lost[TRIES];
     size_t count = 0;
     while (count < TRIES && (lost[count] = arena_create(&options))) {

@@ -59,13 +59,16 @@ static void kernels_get_a_true_state_after_any_failed_settling(void)
     assert_true(n > 10);
 }
 
-static void old_tables_are_released_at_the_second_try(void)
+/* cudaFree may wait for the whole GPU. */
+static void outgrown_tables_are_released_by_a_trim_and_no_sooner(void)
 {
     arena_t *arena = plain_arena(.kernel_bytes = UMA_PAGE_BYTES);
-    const size_t allocations = fake_resources().device_allocations;
-    fake_fail_call("cudaFree", 1, 0);
+    const size_t allocations = fake_resources().device_allocations, frees = fake_calls("cudaFree");
     assert_ok(arena_reserve(arena, 24 * UMA_PAGE_BYTES));
-    assert_non_null(fake_stop_failing());
+    round_trip(arena);
+    assert_int_equal(fake_calls("cudaFree"), frees);
+    assert_int_equal(fake_resources().device_allocations, allocations + 1);
+    assert_ok(arena_trim(arena));
     assert_int_equal(fake_resources().device_allocations, allocations);
     check_and_destroy(arena);
 }
@@ -150,7 +153,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_ON(a_promise_ends_when_a_kernel_frees_its_run_and_takes_it_again, HOPPER, MIRROR),
         ON_GPU_BACKENDS(kernels_get_a_true_state_after_any_failed_settling),
-        TEST_ON(old_tables_are_released_at_the_second_try, HOPPER, PINNED),
+        TEST_ON(outgrown_tables_are_released_by_a_trim_and_no_sooner, HOPPER, PINNED),
         TEST_ON(a_block_cached_twice_is_caught_when_the_cache_drains, HOPPER, HOST),
         TEST_ON(a_freed_block_beside_a_live_one_has_no_size, HOPPER, HOST),
         TEST_ON(a_thread_without_memory_for_a_cache_still_allocates, HOPPER, HOST),

@@ -9,7 +9,7 @@
 /* gcc 12 warns of the wide copy from a short literal, though its loop never runs. */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Warray-bounds"
-#include <umarena/kernel/blocks.h>
+#include <umarena/kernel/resize.h>
 #pragma GCC diagnostic pop
 
 #endif

@@ -30,6 +30,14 @@
     warps_collective(WARPS_SHUFFLE, lanes, value, from, WARPS_SITE)
 #define uma_k_converge(lanes) ((void)warps_collective(WARPS_CONVERGE, lanes, 0, 0, WARPS_SITE))
 #define uma_k_pause() warps_pause(WARPS_SITE)
+#define uma_k_pause_long() warps_pause(WARPS_SITE)
+#define uma_k_is_local(address) ((void)(address), 0)
+
+UMA_K_FAST uint32_t uma_k_chance(void)
+{
+    static _Thread_local uint32_t calls;
+    return warps_thread_block() << 20 ^ calls++;
+}
 
 #if WARPS_ARCH >= 700
 #define UMA_K_HAS_MATCH 1
@@ -60,6 +68,16 @@ UMA_K_FAST uint32_t uma_k_highest_bit(uint32_t bits)
     if (!bits)
         abort();
     return 31 - (uint32_t)__builtin_clz(bits);
+}
+
+UMA_K_FAST uint32_t uma_k_count_bits64(uint64_t bits)
+{
+    return (uint32_t)__builtin_popcountll(bits);
+}
+
+UMA_K_FAST uint32_t uma_k_leading_zeros64(uint64_t bits)
+{
+    return bits ? (uint32_t)__builtin_clzll(bits) : 64;
 }
 
 /* ---- Device memory ---- */
@@ -124,14 +142,21 @@ WARPS_DEFINE_ACCESSES(32)
 WARPS_DEFINE_ACCESSES(64)
 /* NOLINTEND(readability-non-const-parameter) */
 
-UMA_K_FAST uint32_t warps_cached_load32(const uint32_t *word, const char *site)
+UMA_K_FAST void warps_load_four(const uint32_t *words, uint32_t values[4], const char *site)
 {
     warps_yield(site);
-    return warps_maybe_stale(word, __atomic_load_n(word, __ATOMIC_RELAXED));
+    for (size_t i = 0; i < 4; i++)
+        values[i] = __atomic_load_n(&words[i], __ATOMIC_RELAXED);
 }
 
-#define UMA_K_HAS_CACHED_LOAD 1
-#define uma_k_cached_load32(word) warps_cached_load32(word, WARPS_SITE)
+#define uma_k_cached_load32(word)                                                                  \
+    (warps_yield(WARPS_SITE), warps_maybe_stale(word, __atomic_load_n(word, __ATOMIC_RELAXED)))
+#define uma_k_cached_load64(word)                                                                  \
+    (warps_yield(WARPS_SITE), warps_maybe_stale64(word, __atomic_load_n(word, __ATOMIC_RELAXED)))
+#define uma_k_load_four(words, values) warps_load_four(words, values, WARPS_SITE)
+#define uma_k_prefetch(address) ((void)(address))
+#define uma_k_or64(word, bits) warps_update64(WARPS_SET_BITS, word, bits, 0, WARPS_SITE)
+#define uma_k_and64(word, bits) warps_update64(WARPS_KEEP_BITS, word, bits, 0, WARPS_SITE)
 #define uma_k_load32(word) warps_load32(word, WARPS_SITE)
 #define uma_k_load64(word) warps_load64(word, WARPS_SITE)
 #define uma_k_store32(word, value) warps_store32(word, value, WARPS_SITE)
@@ -148,5 +173,12 @@ UMA_K_FAST uint32_t warps_cached_load32(const uint32_t *word, const char *site)
 
 #define uma_k_acquire() warps_acquire()
 #define uma_k_release() warps_release()
+
+/* ---- The host ---- */
+
+#define uma_k_acquire_from_host() warps_acquire()
+#define uma_k_release_to_host() warps_release()
+#define uma_k_pause_for_host() warps_wait_for_host(WARPS_SITE)
+#define uma_k_nanoseconds() warps_now()
 
 #endif

@@ -1,148 +1,166 @@
-/* The kernels' fast path for small blocks. The lanes of a warp that want one size class draw their
- * tickets with one atomic, and claim the blocks that the tickets stand for with another. A ticket
- * only suggests a block: the page's bitmap decides. */
+/* The kernels' fast path for small blocks. The lanes of a warp that want one size class draw
+ * consecutive tickets with one atomic. A ticket suggests a page and a block in it. One lane, the
+ * agent, adds their claims to the page's state with a second atomic, and sets their bits with a
+ * third.
+ *
+ * Why a block has one holder. A claim is good if the page had this class and fewer claims than
+ * blocks. While it stands the page cannot change its kind (page_state.h). The block then goes to
+ * the one lane whose atomic found its bit clear. A free clears the bit and drops the claim at the
+ * same time: a bit that lingers only makes the next claimant try again.
+ *
+ * Fences. A free converges, so that the other lanes' stores come before the agent's release, and
+ * the release comes before both the bit and the claim. Whoever gets the block or the page next has
+ * read one of those two words with an atomic, and acquires; it converges to pass that on to its
+ * lanes. */
 #ifndef UMARENA_KERNEL_BINS_H
 #define UMARENA_KERNEL_BINS_H
 
 #include "rows.h"
-#include "search.h"
-
-enum {
-    /* A lane's effort counts its tickets above the laps that it has seen start. */
-    UMA_K_LAP = 1,
-    UMA_K_PATIENT_LAPS = 3,
-    UMA_K_TICKET = 16,
-    UMA_K_MAX_EFFORT = UMA_K_TICKET << 16,
-    /* Rows of the smallest classes fill faster than they open, so a scout opens them ahead: by this
-     * many rows for each grain of a block, which is about the tickets that a GPU has in flight. */
-    UMA_K_SCOUTED_CLASSES = 8,
-    UMA_K_SCOUTED_ROWS = 6
-};
-
-/* The lanes that have the same key as this one. */
-UMA_K_FAST uint32_t uma_k_peers(uint32_t lanes, uint64_t key)
-{
-#ifdef UMA_K_HAS_MATCH
-    return uma_k_match(lanes, (uint32_t)key) & uma_k_match(lanes, (uint32_t)(key >> 32));
-#else
-    const uint32_t low = (uint32_t)key, high = (uint32_t)(key >> 32);
-    uint32_t peers = 0;
-    for (uint32_t rest = lanes; rest;) {
-        const uint32_t first = uma_k_lowest_bit(rest);
-        const int same_low = uma_k_shuffle(lanes, low, first) == low;
-        const int same_high = uma_k_shuffle(lanes, high, first) == high;
-        const uint32_t group = uma_k_ballot(lanes, same_low && same_high);
-        if (same_low && same_high)
-            peers = group;
-        rest &= ~group;
-    }
-    return peers;
-#endif
-}
 
 /* Of the lanes whose tickets fall in one word of a bitmap, the first is the agent for all. */
 typedef struct uma_k_draw {
     uint64_t ticket;
     uint64_t record; /* what the row's entry held */
-    uint32_t shape;  /* of the row's page */
-    uint32_t slot;
-    uint32_t agent;
-    uint32_t wanted; /* the bits that this lane claims as an agent */
+    uint32_t wanted; /* the bits that this lane sets as an agent */
+    uint32_t seat;   /* the block's slot, times 32, plus the agent's lane */
 } uma_k_draw_t;
 
 UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t lanes,
                                    uint32_t size_class)
 {
-    uma_bin_t *bin = uma_bin(heap, size_class, rows.stripe);
+    uma_bin_t *bin = uma_k_own_bin(heap, rows, size_class);
     const uint32_t own = 1u << uma_k_lane(), peers = uma_k_peers(lanes, (uintptr_t)bin);
-    const uint32_t rank = uma_k_count_bits(peers & (own - 1));
-    const uint32_t from_here = uma_k_count_bits(peers) - rank;
-    const uint64_t first = rank ? 0 : uma_k_add64(&bin->cursor, from_here);
-    const uint32_t lap = uma_k_shuffle(lanes, (uint32_t)(first >> 32), uma_k_lowest_bit(peers));
-    const uint32_t number = uma_k_shuffle(lanes, (uint32_t)first, uma_k_lowest_bit(peers)) + rank;
+    const uint32_t rank = uma_k_count_bits(peers & (own - 1)),
+                   from_here = uma_k_count_bits(peers) - rank;
+    const uint64_t first = uma_k_shuffle64(lanes, rank ? 0 : uma_k_add64(&bin->cursor, from_here),
+                                           uma_k_lowest_bit(peers));
+    const uint32_t number = (uint32_t)first + rank;
 
     const uint32_t blocks = uma_class_blocks(size_class), slot = number % blocks;
     const int is_agent = rank == 0 || slot % 32 == 0;
     const int is_scout =
         slot == 31 && rank >= 16 && number >= blocks && size_class < UMA_K_SCOUTED_CLASSES;
-    const uint32_t row = number / blocks + (is_scout ? UMA_K_SCOUTED_ROWS * (size_class + 1) : 0);
+    const uint32_t ahead = is_scout ? uma_k_rows_ahead(size_class) : 0;
 
-    uma_k_draw_t draw = {(uint64_t)lap << 32 | number, UMA_K_DRAW_AGAIN, 0, slot, 0, 0};
-    draw.agent = uma_k_highest_bit(uma_k_ballot(lanes, is_agent) & peers & (own | (own - 1)));
-    if (is_agent || is_scout)
-        draw.record = row < rows.count ? uma_k_load64(uma_k_row_entry(rows, size_class, row)) : 0;
+    uma_k_draw_t draw = {first >> 32 << 32 | number, UMA_K_DRAW_AGAIN, 0, slot * 32};
+    if (is_agent || is_scout) {
+        const uma_k_entry_t entry = uma_k_row_entry(rows, size_class, number / blocks + ahead);
+        draw.record = uma_k_entry_record(entry, uma_k_load64(entry.word));
+    }
+    draw.seat += uma_k_highest_bit(uma_k_ballot(lanes, is_agent) & peers & (own | (own - 1)));
+    UMA_FORGET(draw.seat);
     if (is_agent)
         draw.wanted = (~0u >> (32 - from_here) << slot % 32) & uma_word_mask(blocks, slot / 32);
-    draw.shape = uma_small_shape(size_class, rows.stripe, row < rows.count ? row : UMA_NO_ROW);
-    UMA_KEEP_PACKED(draw.shape);
     return draw;
 }
 
 UMA_K_FAST uint64_t uma_k_record_for(uma_heap_t *heap, uint32_t lanes, uma_k_draw_t draw,
                                      uint32_t effort)
 {
-    uint64_t record = draw.record;
-    if (uma_k_ballot(lanes, record <= UMA_ROW_BUSY)) {
-        const uma_k_need_t need =
-            effort % UMA_K_TICKET < UMA_K_PATIENT_LAPS ? UMA_K_NOW : UMA_K_URGENT;
+    const uma_k_need_t need =
+        effort >= UMA_K_MISSES_TO_URGE * UMA_K_MISS ? UMA_K_URGENT : UMA_K_NOW;
+    uint64_t record = need == UMA_K_URGENT && draw.wanted ? (uint64_t)UMA_K_NO_PAGE : draw.record;
+    if (uma_k_ballot(lanes, record <= UMA_K_ROW_IS_BUSY)) {
         if (!record)
-            record = uma_k_open_row(heap, draw.shape, draw.ticket, draw.wanted ? need : UMA_K_SOON);
+            record = uma_k_open_row(heap, uma_k_class_of_effort(effort), draw.ticket,
+                                    draw.wanted ? need : UMA_K_SOON);
         /* This warp's own rows are all open before any of its lanes waits. */
         uma_k_converge(lanes);
-        if (draw.wanted && record == UMA_ROW_BUSY)
-            record = uma_k_await_row(heap, draw.shape);
+        if (draw.wanted && record == UMA_K_ROW_IS_BUSY)
+            record = uma_k_await_row(heap, uma_k_class_of_effort(effort), draw.ticket);
         uma_k_converge(lanes);
     }
     return record;
 }
 
-UMA_K_FAST uint32_t uma_k_effort_of_miss(uma_heap_t *heap, uma_k_draw_t draw, uint64_t record)
+/* What a lane has after its agent's claims: a block, or the row's record and the page's state just
+ * before the lane's own claim. */
+typedef struct uma_k_claim {
+    uint64_t block, record, state;
+} uma_k_claim_t;
+
+UMA_K_FAST uma_k_claim_t uma_k_claim(uint32_t lanes, uma_k_draw_t draw, uint32_t size_class)
 {
-    if (record == UMA_K_DRAW_AGAIN)
-        return UMA_K_TICKET + UMA_K_LAP;
-    return uma_k_recover(heap, (uma_record_t *)(uintptr_t)record, draw.shape, draw.ticket,
-                         uma_k_count_bits(draw.wanted))
-               ? UMA_K_TICKET
-               : UMA_K_MAX_EFFORT;
+    const uint32_t slot = draw.seat / 32, agent = draw.seat % 32,
+                   claims = uma_k_count_bits(draw.wanted);
+    uma_k_claim_t claim = {0, 0, 0};
+    uint32_t won = 0;
+    if (claims && draw.record > UMA_K_DRAW_AGAIN) {
+        uma_record_t *page = (uma_record_t *)(uintptr_t)draw.record;
+        claim.state = uma_k_add64(&page->state, claims);
+        if (claim.state & UMA_CHANGED && uma_page_is_open(claim.state + claims - 1, size_class))
+            won = ~uma_k_or32(&page->bits[slot / 32], draw.wanted) & draw.wanted;
+        uma_k_acquire();
+    }
+    uma_k_converge(lanes);
+    const uint64_t page_number = uma_k_shuffle(lanes, (uint32_t)(claim.state >> 32), agent);
+    if (uma_k_shuffle(lanes, won, agent) >> slot % 32 & 1)
+        claim.block = (page_number << UMA_PAGE_SHIFT) + slot * uma_class_bytes(size_class);
+    if (uma_k_ballot(lanes, !claim.block)) {
+        claim.record = uma_k_shuffle64(lanes, draw.record, agent);
+        claim.state = uma_k_shuffle64(lanes, claim.state - slot, agent) + slot;
+    }
+    return claim;
 }
 
-/* Values are derived again after each slow call, not kept across it: they would cost every calling
- * kernel registers. */
-UMA_K_FAST char *uma_k_take_small(uma_heap_t *heap, uma_k_rows_t rows, uint32_t size_class)
+/* The same two steps again, out of line, so that the loop around them computes nothing that the
+ * compiler would keep in registers. */
+UMA_K_SLOW uma_k_draw_t uma_k_draw_again(uma_heap_t *heap, uint32_t lanes, uint32_t size_class)
 {
-    uint32_t lanes = uma_k_active_lanes(), effort = 0;
-    for (;; rows = uma_k_own_rows(heap)) {
-        const uma_k_draw_t draw = uma_k_draw(heap, rows, lanes, size_class);
-        const uint64_t record = uma_k_record_for(heap, lanes, draw, effort);
-        uint64_t tag = 0;
-        uint32_t won = 0;
-        if (draw.wanted && record > UMA_K_DRAW_AGAIN)
-            won = uma_k_claim_bits((uma_record_t *)(uintptr_t)record, draw.shape, draw.slot / 32,
-                                   draw.wanted, &tag);
-        const uint32_t page = uma_k_shuffle(lanes, (uint32_t)(tag >> 32), draw.agent);
-        const uint32_t is_mine = uma_k_shuffle(lanes, won, draw.agent) >> draw.slot % 32 & 1;
-        if (uma_k_ballot(lanes, !is_mine)) {
-            const uint32_t spent =
-                draw.wanted && !won ? uma_k_effort_of_miss(heap, draw, record) : UMA_K_TICKET;
-            effort += uma_k_shuffle(lanes, spent, draw.agent);
-            lanes = uma_k_ballot(lanes, !is_mine && effort < UMA_K_MAX_EFFORT);
+    return uma_k_draw(heap, uma_k_own_rows(heap), lanes, size_class);
+}
+
+UMA_K_SLOW uma_k_claim_t uma_k_claim_again(uint32_t lanes, uma_k_draw_t draw, uint32_t size_class)
+{
+    return uma_k_claim(lanes, draw, size_class);
+}
+
+/* For lanes whose first tickets have missed. A block of UMA_K_DRAW_AGAIN stands for no ticket yet.
+ */
+UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_claim_t claim,
+                                   uint64_t ticket)
+{
+    UMA_ROLLED
+    for (uint32_t lanes = uma_k_active_lanes();;) {
+        uint64_t outcome = claim.block;
+        if (!outcome) {
+            effort = (effort & ~(uint32_t)UMA_K_LACKS_A_ROW) + UMA_K_MISS +
+                     (claim.record == UMA_K_NO_PAGE ? UMA_K_LACKS_A_ROW : 0);
+            outcome = claim.record > UMA_K_DRAW_AGAIN
+                          ? uma_k_settle_claim(heap, (uma_record_t *)(uintptr_t)claim.record,
+                                               claim.state, uma_k_class_of_effort(effort), ticket)
+                          : (uint64_t)UMA_K_DRAW_AGAIN;
+            outcome = uma_k_search(heap, &effort, outcome);
         }
-        size_class = uma_tag_class(draw.shape);
-        if (is_mine)
-            return (char *)((uintptr_t)page << UMA_PAGE_SHIFT) +
-                   draw.slot * uma_class_bytes(size_class);
-        if (effort >= UMA_K_MAX_EFFORT)
-            return uma_k_search_for_block(heap, size_class);
+        lanes = uma_k_ballot(lanes, outcome == UMA_K_DRAW_AGAIN);
+        if (outcome != UMA_K_DRAW_AGAIN)
+            return (char *)(uintptr_t)outcome;
+        uma_k_draw_t draw = uma_k_draw_again(heap, lanes, uma_k_class_of_effort(effort));
+        draw.record = uma_k_record_for(heap, lanes, draw, effort);
+        claim = uma_k_claim_again(lanes, draw, uma_k_class_of_effort(effort));
+        ticket = draw.ticket;
     }
 }
 
-/* All of `lanes` clear their blocks' bits. False if one was clear already. */
-UMA_K_FAST int uma_k_give_small(uma_heap_t *heap, uint32_t lanes, uma_record_t *record,
-                                uint32_t shape, uint32_t slot)
+UMA_K_FAST char *uma_k_take_small(uma_heap_t *heap, uma_k_rows_t rows, uint32_t size_class)
 {
+    const uint32_t lanes = uma_k_active_lanes();
+    uma_k_draw_t draw = uma_k_draw(heap, rows, lanes, size_class);
+    draw.record = uma_k_record_for(heap, lanes, draw, size_class % UMA_K_LACKS_A_ROW);
+    UMA_FORGET(size_class);
+    const uma_k_claim_t claim = uma_k_claim(lanes, draw, size_class);
+    return claim.block ? (char *)(uintptr_t)claim.block
+                       : uma_k_keep_trying(heap, size_class, claim, draw.ticket);
+}
+
+/* All of `lanes` clear their blocks' bits. */
+UMA_K_FAST void uma_k_give_small(uma_heap_t *heap, uint32_t lanes, uma_record_t *record,
+                                 uint32_t state, uint64_t address)
+{
+    const uint32_t slot = uma_blocks_in(uma_state_class(state), (uint32_t)address % UMA_PAGE_BYTES);
     const uint32_t own = 1u << uma_k_lane();
     uint32_t *word = &record->bits[slot / 32];
-    uma_bin_t *bin = uma_k_bin_of(heap, shape);
+    uma_bin_t *bin = &heap->bins[uma_state_stripe(state)][uma_state_class(state)];
 #ifdef UMA_K_HAS_REDUCE
     const uint32_t bit = 1u << slot % 32, same_word = uma_k_peers(lanes, (uintptr_t)word);
     const uint32_t bits = same_word == own ? bit : uma_k_reduce_or(same_word, bit);
@@ -150,18 +168,21 @@ UMA_K_FAST int uma_k_give_small(uma_heap_t *heap, uint32_t lanes, uma_record_t *
     const uint32_t bits = 1u << slot % 32, same_word = own;
 #endif
     const uint32_t same_bin = same_word == lanes ? lanes : uma_k_peers(lanes, (uintptr_t)bin);
-    /* The lanes' stores to their blocks must land before anyone can reuse them. */
     uma_k_converge(lanes);
     uma_k_release();
-    const uint32_t cleared = same_word & (own - 1) ? same_word : uma_k_and32(word, ~bits) & bits;
-    const int leads_bin = !(same_bin & (own - 1));
-    if (leads_bin)
+    if (!(same_bin & (own - 1)))
         uma_k_add64(&bin->freed, uma_k_count_bits(same_bin));
-    const int was_live = uma_k_count_bits(cleared) == uma_k_count_bits(same_word);
-    /* The vote needs the atomics' results, so the watch is read after they have landed. */
-    if (uma_k_ballot(lanes, was_live) && leads_bin)
-        uma_k_trip_watch(uma_k_own_stripe(heap));
-    return was_live;
+    if (same_word & (own - 1))
+        return;
+    const uint32_t count = uma_k_count_bits(same_word), before = uma_k_and32(word, ~bits);
+    const uint64_t notice = uma_k_drop_claims(record, count);
+    const uint32_t not_live = count - uma_k_count_bits(before & bits);
+    if (not_live) {
+        uma_k_add64(&record->state, not_live);
+        uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
+    }
+    if (notice)
+        uma_k_announce(heap, notice);
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* The block calls as kernels run them. Include machine.h, or an emulation of it, first. */
+/* The block calls as kernels run them. Include machine.h, or an emulation of it, first.
+ * docs/architecture.md says how the headers below this one fit together. */
 #ifndef UMARENA_KERNEL_BLOCKS_H
 #define UMARENA_KERNEL_BLOCKS_H
 
@@ -7,176 +8,166 @@
 
 struct arena;
 
-typedef struct __attribute__((aligned(UMA_GRAIN), may_alias)) uma_k_grain {
-    uint64_t halves[2];
-} uma_k_grain_t;
-
-/* Returns the arena's checks. Read the stripe's other fields first, so that the loads overlap. */
-UMA_K_FAST uint32_t uma_k_enter(uma_heap_t *heap)
+UMA_K_FAST uma_heap_t *uma_k_heap(struct arena *arena)
 {
-    uma_stripe_t *stripe = uma_k_own_stripe(heap);
-    const uint32_t seal_flags = stripe->seal_flags;
-    if (!uma_k_cached_load32(&stripe->touched))
-        uma_k_store32(&stripe->touched, 1);
-    return seal_flags;
+    return (uma_heap_t *)(void *)((char *)arena - offsetof(uma_heap_t, handle));
+}
+
+/* False if the library has another layout. Read the stripe's other fields first, so that the loads
+ * overlap. */
+UMA_K_FAST int uma_k_enter(uma_heap_t *heap)
+{
+    uma_stripe_t *stripe = &heap->stripes[uma_k_stripe()];
+    const uint32_t layout = stripe->layout;
+    if (uma_k_cached_load32(&stripe->entered) == UMA_LAYOUT)
+        return 1;
+    uma_k_store32(layout == UMA_LAYOUT ? &stripe->entered : &heap->handle[0].foreign_kernel,
+                  UMA_LAYOUT);
+    return layout == UMA_LAYOUT;
+}
+
+UMA_K_FAST uint32_t uma_k_seal_flags(const uma_heap_t *heap)
+{
+    return heap->stripes[uma_k_stripe()].seal_flags;
 }
 
 /* ---- News for the host ---- */
 
-UMA_K_FAST void uma_k_report_misuse(uma_heap_t *heap, uma_misuse_t misuse, uint64_t address)
-{
-    uma_k_cas64(&heap->news.first_misuse, 0, (uint64_t)misuse << 56 | (address << 8 >> 8));
-}
-
 UMA_K_SLOW void uma_k_report_failure(uma_heap_t *heap, size_t size)
 {
-    uma_k_add64(&heap->news.failures, 1);
-    uma_k_max64(&heap->news.largest_failure, size);
+    uma_counts_t *counts = &heap->counts[uma_k_stripe()];
+    const uint32_t lanes = uma_k_active_lanes(), same_heap = uma_k_peers(lanes, (uintptr_t)heap);
+    const uint32_t peers = uma_k_peers(lanes, size) & same_heap;
+    if (uma_k_rank(peers))
+        return;
+    const size_t bytes = size <= UMA_MAX_SMALL
+                             ? UMA_PAGE_BYTES / uma_class_blocks(uma_class_of((uint32_t)size))
+                             : uma_round_up(size, UMA_PAGE_BYTES);
+    uma_k_add64(&counts->failures, uma_k_count_bits(peers));
+    uma_k_max64(&counts->largest_failure, size);
     if (size <= UMA_MAX_SMALL)
-        uma_k_add64(&heap->news.failed_bytes,
-                    UMA_PAGE_BYTES / uma_class_blocks(uma_class_of((uint32_t)size)));
-    else if (size <= UMA_MAX_REQUEST)
-        uma_k_add64(&heap->news.failed_bytes, uma_round_up(size, UMA_PAGE_BYTES));
+        uma_k_or64(&counts->failed_classes, uma_k_bit64(uma_class_of((uint32_t)size)));
+    if (size <= UMA_MAX_REQUEST)
+        uma_k_add64(&counts->failed_bytes, bytes * uma_k_count_bits(peers));
 }
 
 /* ---- Finding a block ---- */
 
-UMA_K_FAST const uma_span_t *uma_k_find_span(const uma_heap_t *heap, uint64_t address)
+UMA_K_FAST int uma_k_bit_is_set(const uma_record_t *record, uint32_t bit)
 {
-    UMA_ROLLED
-    for (uint32_t i = uma_k_cached_load32(&heap->span_count); i-- > 0;)
-        if (address - heap->spans[i].base < heap->spans[i].bytes)
-            return &heap->spans[i];
-    return NULL;
+    return uma_k_load32(&record->bits[bit / 32]) >> bit % 32 & 1;
 }
 
-UMA_K_FAST uint32_t uma_k_page_in(const uma_span_t *span, uint64_t address)
-{
-    return (uint32_t)((address - span->base) >> UMA_PAGE_SHIFT);
-}
-
-/* Tells the host to fetch the record of this page, even if the page is its own. */
-UMA_K_FAST uma_record_t *uma_k_mark_page(uma_heap_t *heap, uint64_t address)
-{
-    const uma_span_t *span = uma_k_find_span(heap, address);
-    const uint32_t page = uma_k_page_in(span, address);
-    uma_marked_pages_t *marked = &heap->news.marked[span - heap->spans];
-    if (uma_k_cached_load32(&marked->inverted_first) < ~page)
-        uma_k_max32(&marked->inverted_first, ~page);
-    if (uma_k_cached_load32(&marked->end) <= page)
-        uma_k_max32(&marked->end, page + 1);
-    return &span->records[page];
-}
-
-/* The whole block, with any redzone and trailer; 0 for what is no block. */
+/* The whole block, with any redzone and trailer; 0 for what is no block, or one that is known to be
+ * freed. Kernels cannot know which small blocks the host has freed on a page that it still uses. */
 UMA_K_FAST size_t uma_k_block_bytes(const uma_heap_t *heap, const void *block)
 {
     const uint64_t address = (uintptr_t)block;
     const uma_span_t *span = uma_k_find_span(heap, address);
     if (!span)
         return 0;
-    const uint32_t page = uma_k_page_in(span, address);
-    const uint64_t tag = uma_k_load64(&span->records[page].tag);
-    return uma_block_bytes(tag ? tag : uma_k_load32(&span->host_shapes[page]),
-                           (uint32_t)address % UMA_PAGE_BYTES);
+    const uint32_t place = uma_k_place_in(span, address),
+                   offset = (uint32_t)address % UMA_PAGE_BYTES;
+    const uma_record_t *record = &span->records[place];
+    uint64_t state = uma_k_load64(&record->state);
+    if (uma_kind(state) == UMA_VACANT)
+        state = uma_k_bit_is_set(record, offset / UMA_GRAIN)
+                    ? 0
+                    : uma_state_of_shape(uma_k_load32(&span->host_shapes[place]));
+    else if (uma_is_small(state) &&
+             !uma_k_bit_is_set(record, uma_blocks_in(uma_state_class(state), offset)))
+        state = 0;
+    return uma_block_bytes(state, offset);
 }
 
 UMA_K_FAST size_t uma_k_usable_size(struct arena *arena, const void *block)
 {
-    const uma_heap_t *heap = (const uma_heap_t *)arena;
-    const size_t bytes = heap && block ? uma_k_block_bytes(heap, block) : 0;
-    if (!bytes || !heap->stripes[0].seal_flags)
+    if (!arena || !block)
+        return 0;
+    uma_heap_t *heap = uma_k_heap(arena);
+    /* Asking is no use of the arena, so it enters only to report another layout. */
+    if (heap->stripes[0].layout != UMA_LAYOUT && !uma_k_enter(heap))
+        return 0;
+    const size_t bytes = uma_k_block_bytes(heap, block);
+    if (!bytes || !uma_k_seal_flags(heap))
         return bytes;
     const size_t size = uma_sealed_size((const char *)block, bytes);
     return size == UMA_DAMAGED ? 0 : size;
 }
 
-/* ---- Bytes. The barriers keep the caller's typed accesses on their own side of the loops. ---- */
-
-UMA_K_FAST void uma_k_zero(void *block, size_t bytes)
-{
-    const uma_k_grain_t zero = {{0, 0}};
-    UMA_ROLLED
-    for (size_t i = 0; i < bytes / UMA_GRAIN; i++)
-        ((uma_k_grain_t *)block)[i] = zero;
-    __asm__ volatile("" ::: "memory");
-}
-
-UMA_K_FAST void uma_k_copy(void *block, const void *source, size_t bytes)
-{
-    size_t done = 0;
-    __asm__ volatile("" ::: "memory");
-    if ((uintptr_t)source % UMA_GRAIN == 0)
-        for (; done + UMA_GRAIN <= bytes; done += UMA_GRAIN)
-            *(uma_k_grain_t *)((char *)block + done) =
-                *(const uma_k_grain_t *)((const char *)source + done);
-    for (; done < bytes; done++)
-        ((char *)block)[done] = ((const char *)source)[done];
-    __asm__ volatile("" ::: "memory");
-}
-
 /* ---- Allocating ---- */
 
-UMA_K_SLOW void uma_k_seal_block(const uma_heap_t *heap, char *block, size_t size,
-                                 uint32_t seal_flags)
+UMA_K_SLOW void uma_k_seal_block(const uma_heap_t *heap, char *block, size_t size)
 {
-    if (seal_flags & UMA_ZERO_FILL)
-        uma_k_zero(block, uma_round_up(size, UMA_GRAIN));
+    if (uma_k_seal_flags(heap) & UMA_ZERO_FILL)
+        uma_k_zero_share(block, uma_round_up(size, UMA_GRAIN), 0, 1);
     uma_seal(block, uma_k_block_bytes(heap, block), size);
 }
 
-/* `alignment` is a power of two, at least UMA_GRAIN. A `tentative` failure is not reported. */
-UMA_K_FAST char *uma_k_take(uma_heap_t *heap, size_t size, size_t alignment, int tentative)
+UMA_K_FAST size_t uma_k_padded(uint32_t seal_flags, size_t size, size_t alignment)
 {
-    if (!heap)
+    return size > UMA_MAX_REQUEST
+               ? size
+               : uma_round_up(size + (seal_flags ? UMA_SEALED_EXTRA : !size), alignment);
+}
+
+/* `alignment` is a power of two, at least UMA_GRAIN. Values are derived again after the slow calls,
+ * not kept across them: each would cost every calling kernel a register. */
+UMA_K_FAST char *uma_k_take(struct arena *arena, size_t size, size_t alignment)
+{
+    if (!arena)
         return NULL;
+    uma_heap_t *heap = uma_k_heap(arena);
     const uma_k_rows_t rows = uma_k_own_rows(heap);
-    const uint32_t seal_flags = uma_k_enter(heap);
-    size_t bytes = size;
+    const uint32_t seal_flags = uma_k_seal_flags(heap);
+    const size_t bytes = uma_k_padded(seal_flags, size, alignment);
+    if (!uma_k_enter(heap))
+        return NULL;
     char *block = NULL;
-    if (size <= UMA_MAX_REQUEST) {
-        bytes = uma_round_up(size + (seal_flags ? UMA_SEALED_EXTRA : !size), alignment);
-        block = bytes <= UMA_MAX_SMALL ? uma_k_take_small(heap, rows, uma_class_of((uint32_t)bytes))
-                                       : uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes));
-    }
+    if (bytes <= UMA_MAX_SMALL)
+        block = uma_k_take_small(heap, rows, uma_class_of((uint32_t)bytes));
+    else if (size <= UMA_MAX_REQUEST)
+        block = uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes));
     if (block && seal_flags)
-        uma_k_seal_block(heap, block, size, seal_flags);
-    if (!block && !tentative)
-        uma_k_report_failure(heap, bytes);
+        uma_k_seal_block(heap, block, size);
+    if (!block)
+        uma_k_report_failure(heap, uma_k_padded(uma_k_seal_flags(heap), size, alignment));
     return block;
 }
 
 UMA_K_FAST void *uma_k_alloc(struct arena *arena, size_t size)
 {
-    return uma_k_take((uma_heap_t *)arena, size, UMA_GRAIN, 0);
+    return uma_k_take(arena, size, UMA_GRAIN);
 }
 
 UMA_K_FAST void *uma_k_aligned_alloc(struct arena *arena, size_t alignment, size_t size)
 {
-    uma_heap_t *heap = (uma_heap_t *)arena;
     if (alignment - 1 < UMA_MAX_KERNEL_ALIGNMENT && !(alignment & (alignment - 1)))
-        return uma_k_take(heap, size, uma_round_up(alignment, UMA_GRAIN), 0);
-    if (heap) {
-        uma_k_enter(heap);
-        uma_k_report_misuse(heap, UMA_BAD_ALIGNMENT, alignment);
-    }
+        return uma_k_take(arena, size, uma_round_up(alignment, UMA_GRAIN));
+    if (arena && uma_k_enter(uma_k_heap(arena)))
+        uma_k_report_misuse(uma_k_heap(arena), UMA_BAD_ALIGNMENT, alignment);
     return NULL;
 }
 
-/* Zeroes a new block from its last whole grain on: the slack too, or the escape scan would see
- * stale pointers there. */
-UMA_K_FAST void uma_k_zero_end(uma_heap_t *heap, char *block, size_t size, size_t alignment)
+/* Clears a new block from the grain that holds byte `start`: the slack too, or the escape scan
+ * would see stale pointers there. A sealed block ends at its size. */
+UMA_K_FAST void uma_k_zero_from(struct arena *arena, uint32_t lanes, char *block, size_t start,
+                                size_t size, size_t alignment)
 {
-    const size_t start = size / UMA_GRAIN * UMA_GRAIN,
-                 asked = uma_round_up(size + !size, alignment);
-    if (uma_k_own_stripe(heap)->seal_flags) {
-        for (size_t i = start; i < size; i++)
+    size_t end = uma_round_up(size + !size, alignment);
+    start = start / UMA_GRAIN * UMA_GRAIN;
+    if (!block) {
+        start = end = 0;
+    } else if (uma_k_seal_flags(uma_k_heap(arena))) {
+        end = size / UMA_GRAIN * UMA_GRAIN;
+        UMA_ROLLED
+        for (size_t i = end; i < size; i++)
             block[i] = 0;
-    } else if (asked <= UMA_MAX_SMALL) {
-        uma_k_zero(block + start, uma_class_bytes(uma_class_of((uint32_t)asked)) - start);
     } else {
-        uma_k_zero(block + start, uma_round_up(asked, UMA_PAGE_BYTES) - start);
+        end = end <= UMA_MAX_SMALL ? uma_class_bytes(uma_class_of((uint32_t)end))
+                                   : uma_round_up(end, UMA_PAGE_BYTES);
     }
+    uma_k_zero_together(lanes, (char *)((uintptr_t)block + start), end - start);
 }
 
 UMA_K_FAST void *uma_k_aligned_calloc(struct arena *arena, size_t alignment, size_t count,
@@ -184,11 +175,9 @@ UMA_K_FAST void *uma_k_aligned_calloc(struct arena *arena, size_t alignment, siz
 {
     const int overflows = (count | size) >> 32 && size && count > ~(size_t)0 / size;
     const size_t total = overflows ? ~(size_t)0 : count * size;
+    const uint32_t lanes = uma_k_active_lanes();
     char *block = (char *)uma_k_aligned_alloc(arena, alignment, total);
-    if (block) {
-        uma_k_zero(block, total);
-        uma_k_zero_end((uma_heap_t *)arena, block, total, alignment);
-    }
+    uma_k_zero_from(arena, lanes, block, 0, total, alignment);
     return block;
 }
 
@@ -199,11 +188,10 @@ UMA_K_FAST void *uma_k_calloc(struct arena *arena, size_t count, size_t size)
 
 UMA_K_FAST void *uma_k_memdup(struct arena *arena, const void *bytes, size_t size)
 {
+    const uint32_t lanes = uma_k_active_lanes();
     char *block = bytes || !size ? (char *)uma_k_alloc(arena, size) : NULL;
-    if (block) {
-        uma_k_zero_end((uma_heap_t *)arena, block, size, UMA_GRAIN);
-        uma_k_copy(block, bytes, size);
-    }
+    uma_k_zero_from(arena, lanes, block, size, size, UMA_GRAIN);
+    uma_k_copy_together(lanes, block, (const char *)bytes, block ? size : 0);
     return block;
 }
 
@@ -225,24 +213,38 @@ UMA_K_FAST void uma_k_verify_redzone(uma_heap_t *heap, const char *block)
         uma_k_report_misuse(heap, UMA_OVERRUN, (uintptr_t)block);
 }
 
-/* Frees a run or a block of the host's, which the host verifies when it settles. */
-UMA_K_SLOW void uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint64_t tag,
-                                 uint64_t address)
+/* A vacant page is the host's unless it is listed as free. The host verifies a mark when it
+ * settles. */
+UMA_K_FAST int uma_k_mark_host_block(uma_heap_t *heap, uma_record_t *record, uint32_t state,
+                                     uint32_t page, uint32_t offset)
 {
-    const uint32_t offset = (uint32_t)address % UMA_PAGE_BYTES, grain = offset / UMA_GRAIN;
-    if (tag == UMA_UNTOUCHED && offset % UMA_GRAIN == 0) {
-        const uint32_t bit = 1u << grain % 32;
-        if (uma_k_or32(&uma_k_mark_page(heap, address)->bits[grain / 32], bit) & bit)
-            uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
-    } else if (uma_kind(tag) == UMA_RUN && offset == 0) {
-        if (uma_k_cas64(&record->tag, tag, UMA_TAIL) == tag)
-            uma_k_vacate(uma_k_own_stripe(heap), record, uma_tag_pages(tag));
-        else
-            uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
-    } else {
-        uma_k_report_misuse(heap, uma_kind(tag) == UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER,
-                            address);
+    const uint32_t grain = offset / UMA_GRAIN, bit = 1u << grain % 32;
+    if (!(state & UMA_CHANGED) || state & UMA_LISTED_FREE) {
+        if (uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), UMA_FREE_PAGES, page)) &
+            uma_k_bit64(page))
+            return 0;
+        uma_k_or64(&record->state, UMA_CHANGED);
+        uma_k_note_changed(heap, page, page + 1);
     }
+    return !(uma_k_or32(&record->bits[grain / 32], bit) & bit);
+}
+
+/* Frees a block of the host's, or ends a run and returns its pages' end above their first. */
+UMA_K_SLOW uint64_t uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint32_t state,
+                                     uint64_t address)
+{
+    const uint32_t offset = (uint32_t)address % UMA_PAGE_BYTES;
+    const int is_hosts = uma_kind(state) == UMA_VACANT && offset % UMA_GRAIN == 0;
+    if (!is_hosts && (uma_kind(state) != UMA_RUN || offset)) {
+        uma_k_report_misuse(
+            heap, uma_block_bytes(state, offset) ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER, address);
+        return 0;
+    }
+    const uint32_t page = uma_k_page_at(heap, address),
+                   pages = is_hosts ? 0 : uma_k_end_run(record);
+    if (is_hosts ? !uma_k_mark_host_block(heap, record, state, page, offset) : !pages)
+        uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
+    return pages ? (uint64_t)(page + pages) << 32 | page : 0;
 }
 
 /* For a block outside the home segment, or with a redzone. NULL for a foreign one. */
@@ -253,92 +255,37 @@ UMA_K_SLOW uma_record_t *uma_k_record_to_free(uma_heap_t *heap, uint64_t address
         uma_k_report_misuse(heap, UMA_FOREIGN_BLOCK, address);
         return NULL;
     }
-    if (uma_k_own_stripe(heap)->seal_flags & UMA_VERIFY_REDZONES)
+    if (uma_k_seal_flags(heap) & UMA_VERIFY_REDZONES)
         uma_k_verify_redzone(heap, (const char *)(uintptr_t)address);
-    return &span->records[uma_k_page_in(span, address)];
+    return &span->records[uma_k_place_in(span, address)];
 }
 
 UMA_K_FAST void uma_k_free(struct arena *arena, void *block)
 {
-    uma_heap_t *heap = (uma_heap_t *)arena;
     const uint64_t address = (uintptr_t)block;
-    if (!block || !heap)
+    if (!block || !arena)
         return;
-    const uma_span_t home = uma_k_own_stripe(heap)->home;
-    const uint32_t seal_flags = uma_k_enter(heap);
-    uma_record_t *record = address - home.base < home.bytes && !(seal_flags & UMA_VERIFY_REDZONES)
-                               ? &home.records[uma_k_page_in(&home, address)]
-                               : uma_k_record_to_free(heap, address);
+    uma_heap_t *heap = uma_k_heap(arena);
+    const uma_stripe_t *stripe = &heap->stripes[uma_k_stripe()];
+    const uint64_t from_home = address - stripe->home_base;
+    const int is_plain =
+        from_home < stripe->home_bytes && !(stripe->seal_flags & UMA_VERIFY_REDZONES);
+    uma_record_t *record = stripe->home_records;
+    if (!uma_k_enter(heap))
+        return;
+    record = is_plain ? &record[from_home >> UMA_PAGE_SHIFT] : uma_k_record_to_free(heap, address);
     if (!record)
         return;
 
-    const uint64_t tag = uma_k_load64(&record->tag);
+    const uint64_t state = uma_k_load64(&record->state);
     const uint32_t offset = (uint32_t)address % UMA_PAGE_BYTES;
-    if (uma_kind(tag) != UMA_SMALL || !uma_block_bytes(tag, offset))
-        uma_k_give_other(heap, record, tag, address);
-    else if (!uma_k_give_small(heap, uma_k_active_lanes(), record, (uint32_t)tag,
-                               uma_blocks_in(uma_tag_class(tag), offset)))
-        uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
-}
-
-/* ---- Resizing ---- */
-
-/* A kernel's checked block grows into its slack, which keeps growth by one element from copying
- * quadratically. The host's moves: tools know it by its size. */
-UMA_K_FAST int uma_k_grow_sealed(uma_heap_t *heap, char *block, size_t bytes, size_t held,
-                                 size_t size)
-{
-    const uma_span_t *span = uma_k_find_span(heap, (uintptr_t)block);
-    uma_record_t *record = &span->records[uma_k_page_in(span, (uintptr_t)block)];
-    if (size < held || size > bytes - UMA_SEALED_EXTRA || !uma_k_load64(&record->tag) ||
-        !uma_redzone_is_whole(block, held))
-        return 0;
-    if (bytes > UMA_MAX_SMALL)
-        uma_k_store32(&record->changed, 1);
-    for (size_t i = held; i < size; i++)
-        block[i] = 0;
-    uma_seal(block, bytes, size);
-    return 1;
-}
-
-UMA_K_SLOW void *uma_k_realloc(struct arena *arena, void *block, size_t size)
-{
-    uma_heap_t *heap = (uma_heap_t *)arena;
-    if (!heap)
-        return NULL;
-    const uint32_t seal_flags = uma_k_enter(heap);
-    const size_t bytes = block ? uma_k_block_bytes(heap, block) : 0;
-    const size_t held = bytes && seal_flags ? uma_sealed_size((const char *)block, bytes) : bytes;
-    if (block && (!bytes || held == UMA_DAMAGED)) {
-        const uma_misuse_t not_a_block =
-            uma_k_find_span(heap, (uintptr_t)block) ? UMA_INTERIOR_POINTER : UMA_FOREIGN_BLOCK;
-        uma_k_report_misuse(heap, bytes ? UMA_OVERRUN : not_a_block, (uintptr_t)block);
-        return NULL;
+    if (uma_is_small(state) && uma_claims(state) && uma_block_bytes(state, offset)) {
+        uma_k_give_small(heap, uma_k_active_lanes(), record, (uint32_t)state, address);
+        return;
     }
-
-    if (block && seal_flags && uma_k_grow_sealed(heap, (char *)block, bytes, held, size))
-        return block;
-
-    /* Growth by half keeps the copying linear. A shrinking block may stay if there is no room. */
-    const int may_stay = block && !seal_flags && size <= held;
-    const size_t roomy = block && size > held ? held + held / 2 : 0;
-    char *moved = NULL;
-    if (!may_stay || (size < held / 2 && held > UMA_GRAIN)) {
-        for (size_t want = roomy > size ? roomy : size;; want = size) {
-            moved = uma_k_take(heap, want, UMA_GRAIN, may_stay || want > size);
-            if (moved || want == size)
-                break;
-        }
-    }
-    if (moved) {
-        if (seal_flags)
-            uma_seal(moved, uma_k_block_bytes(heap, moved), size);
-        uma_k_copy(moved, block, held < size ? held : size);
-        uma_k_free(arena, block);
-    } else if (may_stay && held > UMA_MAX_SMALL) {
-        uma_k_store32(&uma_k_mark_page(heap, (uintptr_t)block)->changed, 1);
-    }
-    return moved || !may_stay ? moved : block;
+    const uint64_t run = uma_k_give_other(heap, record, (uint32_t)state, address);
+    if (run)
+        uma_k_give_pages(heap, (uint32_t)run, (uint32_t)(run >> 32));
 }
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "machine.h"
 
-#include "blocks.h"
+#include "resize.h"
 
 #define UMA_K_ENTRY extern "C" __host__ __device__ __forceinline__
 

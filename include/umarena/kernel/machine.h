@@ -11,26 +11,41 @@
 #define UMA_K_SLOW static __device__ __noinline__ __attribute__((unused))
 #define UMA_SHARED_FUNCTION static __host__ __device__ __forceinline__
 
-/* ---- Lanes. `lanes` names the lanes that make the call together. ---- */
+/* ---- Lanes. `lanes` names the lanes that make the call together. Reading a register is
+ * volatile here so that it is done again after a call, and nothing derived from it is kept. ---- */
 
 UMA_K_FAST uint32_t uma_k_lane(void)
 {
     uint32_t lane;
-    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
     return lane;
 }
 
 /* Differs between neighbouring thread blocks, and is the same in every launch. */
 UMA_K_FAST uint32_t uma_k_thread_block(void)
 {
-    return blockIdx.x + blockIdx.y + blockIdx.z;
+    uint32_t x, y, z;
+    asm volatile("mov.u32 %0, %%ctaid.x; mov.u32 %1, %%ctaid.y; mov.u32 %2, %%ctaid.z;"
+                 : "=r"(x), "=r"(y), "=r"(z));
+    return x + y + z;
 }
 
-/* ptxas takes the result of __activemask() to be the same in all lanes that later run together,
- * which an H100 disproves in divergent loops. It assumes nothing of a vote. */
+/* A number that differs between warps and from moment to moment. Nothing relies on its quality. */
+UMA_K_FAST uint32_t uma_k_chance(void)
+{
+    uint32_t processor, warp, cycles;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
+    asm volatile("mov.u32 %0, %%warpid;" : "=r"(warp));
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(cycles));
+    return (processor << 24 ^ warp << 18) + cycles;
+}
+
+/* ptxas takes the result of __activemask(), and of a vote among those lanes, to be the same in all
+ * lanes that later run together. An H100 disproves that when lanes that have slept join others.
+ * Adding the lane's own bit changes nothing, except that ptxas assumes nothing of the sum. */
 UMA_K_FAST uint32_t uma_k_active_lanes(void)
 {
-    return __ballot_sync(__activemask(), uma_k_lane() < 32);
+    return __activemask() | 1u << uma_k_lane();
 }
 
 UMA_K_FAST uint32_t uma_k_ballot(uint32_t lanes, int vote)
@@ -73,7 +88,24 @@ UMA_K_FAST void uma_k_pause(void)
 #endif
 }
 
-/* ---- Bits. The argument of the last two is not zero. ---- */
+UMA_K_FAST void uma_k_pause_long(void)
+{
+#if __CUDA_ARCH__ >= 700
+    __nanosleep(2000);
+#endif
+}
+
+/* Whether the address lies in the calling lane's own stack. */
+UMA_K_FAST int uma_k_is_local(const void *address)
+{
+    uint32_t is_local;
+    asm("{ .reg .pred p; isspacep.local p, %1; selp.u32 %0, 1, 0, p; }"
+        : "=r"(is_local)
+        : "l"(address));
+    return (int)is_local;
+}
+
+/* ---- Bits. The argument of those that find a bit is not zero. ---- */
 
 UMA_K_FAST uint32_t uma_k_count_bits(uint32_t bits)
 {
@@ -88,6 +120,17 @@ UMA_K_FAST uint32_t uma_k_lowest_bit(uint32_t bits)
 UMA_K_FAST uint32_t uma_k_highest_bit(uint32_t bits)
 {
     return 31 - (uint32_t)__clz((int)bits);
+}
+
+UMA_K_FAST uint32_t uma_k_count_bits64(uint64_t bits)
+{
+    return (uint32_t)__popcll(bits);
+}
+
+/* 64 for zero. */
+UMA_K_FAST uint32_t uma_k_leading_zeros64(uint64_t bits)
+{
+    return (uint32_t)__clzll((long long)bits);
 }
 
 /* ---- Device memory. All relaxed; the read-modify-writes return the old value. ---- */
@@ -105,12 +148,32 @@ UMA_K_FAST uint32_t uma_k_load32(const uint32_t *word)
     return *(const volatile uint32_t *)word;
 }
 
-/* May return what the word held earlier in this launch, from the SM's own cache. */
-#define UMA_K_HAS_CACHED_LOAD 1
+/* These two may return what the word held before the last acquire, from the SM's own cache. */
 UMA_K_FAST uint32_t uma_k_cached_load32(const uint32_t *word)
 {
     UMA_K_IS_GLOBAL(word);
     return *word;
+}
+
+UMA_K_FAST uint64_t uma_k_cached_load64(const uint64_t *word)
+{
+    UMA_K_IS_GLOBAL(word);
+    return *word;
+}
+
+/* Four words at a multiple of 16 bytes, for the time of one. */
+UMA_K_FAST void uma_k_load_four(const uint32_t *words, uint32_t values[4])
+{
+    asm volatile("ld.volatile.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(values[0]), "=r"(values[1]), "=r"(values[2]), "=r"(values[3])
+                 : "l"(words)
+                 : "memory");
+}
+
+/* Starts bringing the address into the GPU's cache. It need not be valid. */
+UMA_K_FAST void uma_k_prefetch(const void *address)
+{
+    asm volatile("prefetch.L2 [%0];" ::"l"(address));
 }
 
 UMA_K_FAST uint64_t uma_k_load64(const uint64_t *word)
@@ -147,6 +210,18 @@ UMA_K_FAST uint32_t uma_k_max32(uint32_t *word, uint32_t value)
 {
     UMA_K_IS_GLOBAL(word);
     return atomicMax(word, value);
+}
+
+UMA_K_FAST uint64_t uma_k_or64(uint64_t *word, uint64_t bits)
+{
+    UMA_K_IS_GLOBAL(word);
+    return atomicOr((unsigned long long *)word, (unsigned long long)bits);
+}
+
+UMA_K_FAST uint64_t uma_k_and64(uint64_t *word, uint64_t bits)
+{
+    UMA_K_IS_GLOBAL(word);
+    return atomicAnd((unsigned long long *)word, (unsigned long long)bits);
 }
 
 UMA_K_FAST uint64_t uma_k_add64(uint64_t *word, uint64_t value)
@@ -186,6 +261,30 @@ UMA_K_FAST void uma_k_acquire(void)
 UMA_K_FAST void uma_k_release(void)
 {
     UMA_K_FENCE("release");
+}
+
+/* ---- The host. Its memory takes plain loads and stores only: not every bus has atomics. ---- */
+
+UMA_K_FAST void uma_k_acquire_from_host(void)
+{
+    __threadfence_system();
+}
+
+UMA_K_FAST void uma_k_release_to_host(void)
+{
+    __threadfence_system();
+}
+
+UMA_K_FAST void uma_k_pause_for_host(void)
+{
+    uma_k_pause_long();
+}
+
+UMA_K_FAST uint64_t uma_k_nanoseconds(void)
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
 }
 
 #endif

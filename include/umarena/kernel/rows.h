@@ -1,130 +1,170 @@
 /* A bin's pages stand in rows, which are opened as its tickets reach them. When enough has been
- * freed, the bin starts another lap over its rows instead. These are the slow paths of bins.h. */
+ * freed, the bin starts another lap over its rows instead. These are the slow paths of bins.h.
+ *
+ * The directory says which page a row has. It is only advice, as a claim checks the page's state:
+ * an entry may be stale, lost or overwritten, and the page is still found through its class's set.
+ * So the directory can be small. Rows wrap round it, and an entry counts only for the *generation*
+ * of rows that wrote it.
+ *
+ * The one wait here is for the lane that is opening the same row, and is bounded. */
 #ifndef UMARENA_KERNEL_ROWS_H
 #define UMARENA_KERNEL_ROWS_H
 
-#include "pool.h"
+#include "search.h"
 
 enum {
-    UMA_K_POLLS = 4096, /* a lane waits this long for another's page, and then helps itself */
-    /* What a row may give in place of a record's address, beside UMA_ROW_BUSY. */
+    /* What a row may give in place of a record's address, beside UMA_K_DRAW_AGAIN. */
     UMA_K_NO_PAGE = 0,
-    UMA_K_DRAW_AGAIN = 2
+    UMA_K_ROW_IS_BUSY = 1,
+    UMA_K_PAGES_TO_SPARE = 128,
+    /* Rows of the smallest classes fill faster than they open, so a scout opens them ahead: by this
+     * many rows for each grain of a block, which is about the tickets that a GPU has in flight. */
+    UMA_K_SCOUTED_CLASSES = 8,
+    UMA_K_SCOUTED_ROWS = 6
 };
 
 typedef enum uma_k_need {
-    UMA_K_SOON,  /* for later tickets: unless a lap is due or pages are few */
+    UMA_K_SOON,  /* for later tickets: unless a lap is due or fresh pages are few */
     UMA_K_NOW,   /* unless a lap is due */
-    UMA_K_URGENT /* laps have not helped */
+    UMA_K_URGENT /* laps have not helped: even in place of a page that is full */
 } uma_k_need_t;
 
+/* A stripe's fields, which the fast path loads before it knows whether it needs them. */
 typedef struct uma_k_rows {
     uint64_t *directory;
-    uint32_t count;
-    uint32_t stripe;
+    uint32_t shift, stripe_mask;
 } uma_k_rows_t;
 
-UMA_K_FAST uma_stripe_t *uma_k_own_stripe(uma_heap_t *heap)
-{
-    return &heap->stripes[uma_k_thread_block() % UMA_STRIPES];
-}
+typedef struct uma_k_entry {
+    uint64_t *word;
+    uint64_t generation; /* in its place, above the address */
+} uma_k_entry_t;
 
-UMA_K_FAST uma_k_rows_t uma_k_own_rows(uma_heap_t *heap)
+UMA_K_FAST uma_k_rows_t uma_k_own_rows(const uma_heap_t *heap)
 {
-    const uma_stripe_t *stripe = uma_k_own_stripe(heap);
-    const uma_k_rows_t rows = {stripe->directory, stripe->rows,
-                               uma_k_thread_block() & stripe->stripe_mask};
+    const uma_stripe_t *stripe = &heap->stripes[uma_k_stripe()];
+    const uma_k_rows_t rows = {stripe->directory, stripe->directory_shift, stripe->stripe_mask};
     return rows;
 }
 
-UMA_K_FAST uint64_t *uma_k_row_entry(uma_k_rows_t rows, uint32_t size_class, uint32_t row)
+UMA_K_FAST uma_bin_t *uma_k_own_bin(uma_heap_t *heap, uma_k_rows_t rows, uint32_t size_class)
 {
-    return rows.directory + uma_directory_index(rows.count, size_class, row, rows.stripe);
+    return &heap->bins[uma_k_stripe() & rows.stripe_mask][size_class];
 }
 
-UMA_K_FAST uint64_t *uma_k_entry_of(uma_heap_t *heap, uint32_t shape)
+UMA_K_FAST uma_k_entry_t uma_k_row_entry(uma_k_rows_t rows, uint32_t size_class, uint32_t row)
 {
-    return uma_k_row_entry(uma_k_own_rows(heap), uma_tag_class(shape), uma_tag_row(shape));
+    const uint32_t place = row * (rows.stripe_mask + 1) + (uma_k_stripe() & rows.stripe_mask);
+    const uma_k_entry_t entry = {
+        rows.directory + (size_class << rows.shift | (place & ((1u << rows.shift) - 1))),
+        (uint64_t)(place >> rows.shift) << UMA_GENERATION_SHIFT};
+    return entry;
 }
 
-UMA_K_FAST uma_bin_t *uma_k_bin_of(uma_heap_t *heap, uint32_t shape)
+UMA_K_FAST uma_k_entry_t uma_k_ticket_entry(const uma_heap_t *heap, uint32_t size_class,
+                                            uint64_t ticket)
 {
-    return uma_bin(heap, uma_tag_class(shape), uma_tag_stripe(shape));
+    return uma_k_row_entry(uma_k_own_rows(heap), size_class,
+                           (uint32_t)ticket / uma_class_blocks(size_class));
 }
 
-/* A lap that finds a third of the blocks free costs three tickets a block at worst. */
-UMA_K_FAST int uma_k_row_is_needed(uma_heap_t *heap, uma_bin_t *bin, uint64_t ticket,
-                                   uma_k_need_t need)
+UMA_K_FAST uint64_t uma_k_entry_record(uma_k_entry_t entry, uint64_t value)
+{
+    value ^= entry.generation;
+    return value >> UMA_GENERATION_SHIFT ? (uint64_t)UMA_K_NO_PAGE : value;
+}
+
+/* Starts the next lap if a third of this one's blocks have been freed. */
+UMA_K_FAST int uma_k_lap_ends(uma_bin_t *bin, uint64_t ticket)
 {
     const int64_t freed = (int64_t)uma_k_load64(&bin->freed);
-    const int lap_is_over = uma_k_load64(&bin->cursor) >> 32 != ticket >> 32;
-    const int lap_is_due = freed > 0 && (uint32_t)ticket && freed * 3 >= (uint32_t)ticket;
+    const int is_over = uma_k_load64(&bin->cursor) >> 32 != ticket >> 32;
+    const int is_due = freed > 0 && (uint32_t)ticket && freed * 3 >= (uint32_t)ticket;
     const uint64_t next_lap = ((ticket >> 32) + 1) << 32;
-    if (lap_is_due && !lap_is_over && uma_k_max64(&bin->cursor, next_lap) < next_lap)
+    if (is_due && !is_over && uma_k_max64(&bin->cursor, next_lap) < next_lap)
         uma_k_add64(&bin->freed, (uint64_t)-freed);
-    return !lap_is_over && !lap_is_due &&
-           (need == UMA_K_NOW || uma_k_load64(&heap->pool.cursor) < heap->pool.count / 2);
+    return is_over || is_due;
 }
 
-UMA_K_SLOW uint64_t uma_k_open_row(uma_heap_t *heap, uint32_t shape, uint64_t ticket,
+UMA_K_FAST uint32_t uma_k_rows_ahead(uint32_t size_class)
+{
+    return UMA_K_SCOUTED_ROWS * (size_class + 1);
+}
+
+UMA_K_SLOW uint64_t uma_k_open_row(uma_heap_t *heap, uint32_t size_class, uint64_t ticket,
                                    uma_k_need_t need)
 {
-    if (need != UMA_K_URGENT && !uma_k_row_is_needed(heap, uma_k_bin_of(heap, shape), ticket, need))
+    if (need == UMA_K_SOON)
+        ticket += uma_k_rows_ahead(size_class) * uma_class_blocks(size_class);
+    uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket);
+    const uint64_t value = uma_k_load64(entry.word), held = uma_k_entry_record(entry, value);
+    const uint32_t fresh_pages = uma_k_fresh_pages_left(uma_k_load64(&heap->pool.next_page));
+    if (need != UMA_K_URGENT &&
+        uma_k_lap_ends(uma_k_own_bin(heap, uma_k_own_rows(heap), size_class), ticket))
         return UMA_K_DRAW_AGAIN;
-    if (uma_tag_row(shape) == UMA_NO_ROW)
+    if (held &&
+        (held == UMA_K_ROW_IS_BUSY || need != UMA_K_URGENT ||
+         uma_page_is_open(uma_k_load64(&((uma_record_t *)(uintptr_t)held)->state), size_class)))
+        return held;
+    if (need == UMA_K_SOON ? fresh_pages < UMA_K_PAGES_TO_SPARE
+                           : !fresh_pages && !uma_k_set_has_pages(heap, UMA_FREE_PAGES))
         return UMA_K_NO_PAGE;
-    uint64_t *entry = uma_k_entry_of(heap, shape);
-    const uint64_t other = uma_k_cas64(entry, 0, UMA_ROW_BUSY);
-    if (other)
-        return other;
-    uma_k_max32(&heap->news.rows_used[uma_tag_class(shape)], uma_tag_row(shape) + 1);
-    const uint64_t record = (uintptr_t)uma_k_sweep_for_page(heap, shape);
-    uma_k_store64(entry, record);
+    const uint64_t other = uma_k_cas64(entry.word, value, entry.generation | UMA_K_ROW_IS_BUSY);
+    if (other != value)
+        return uma_k_entry_record(entry, other);
+
+    uint32_t page = fresh_pages ? uma_k_take_fresh_page(heap, size_class) : UMA_K_SET_IS_EMPTY;
+    const int is_fresh = page != UMA_K_SET_IS_EMPTY;
+    if (!is_fresh)
+        page = uma_k_take_listed_page(heap, size_class, 0);
+    const uint64_t record = page == UMA_K_SET_IS_EMPTY ? 0 : (uintptr_t)uma_k_record(heap, page);
+    entry = uma_k_ticket_entry(heap, size_class, ticket);
+    uma_k_store64(entry.word, entry.generation | record);
+    if (record)
+        uma_k_note_changed(heap, page, page + 1);
     return record;
 }
 
-UMA_K_SLOW uint64_t uma_k_await_row(uma_heap_t *heap, uint32_t shape)
+UMA_K_SLOW uint64_t uma_k_await_row(const uma_heap_t *heap, uint32_t size_class, uint64_t ticket)
 {
-    const uint64_t *entry = uma_k_entry_of(heap, shape);
+    const uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket);
     UMA_ROLLED
     for (uint32_t polls = 0; polls < UMA_K_POLLS; polls++) {
-        const uint64_t record = uma_k_load64(entry);
-        if (record != UMA_ROW_BUSY)
+        const uint64_t record = uma_k_entry_record(entry, uma_k_load64(entry.word));
+        if (record != UMA_K_ROW_IS_BUSY)
             return record;
         uma_k_pause();
     }
     return UMA_K_NO_PAGE;
 }
 
-/* After `tickets` won nothing: forgets a stolen page, or moves the cursor over full words. False if
- * it is no use drawing again. */
-UMA_K_SLOW int uma_k_recover(uma_heap_t *heap, uma_record_t *record, uint32_t shape,
-                             uint64_t ticket, uint32_t tickets)
+/* Moves the cursor past a page that is full, or forgets one that has left the class. */
+UMA_K_FAST void uma_k_pass_row(uma_heap_t *heap, const uma_record_t *record, uint64_t state,
+                               uint32_t size_class, uint64_t ticket)
 {
-    if (!record) {
-        /* Unused tickets count as frees, so that a bin without new pages still starts laps. */
-        uma_k_add64(&uma_k_bin_of(heap, shape)->freed, tickets);
-        return 0;
+    const uint32_t blocks = uma_class_blocks(size_class);
+    if (uma_state_class(state) == size_class) {
+        uma_k_max64(&uma_k_own_bin(heap, uma_k_own_rows(heap), size_class)->cursor,
+                    ticket - (uint32_t)ticket % blocks + blocks);
+    } else {
+        const uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket);
+        uma_k_cas64(entry.word, entry.generation | (uintptr_t)record, 0);
     }
-    const uint32_t found = (uint32_t)uma_k_load64(&record->tag);
-    if (found != shape) {
-        if (!(found & UMA_LOCKED))
-            uma_k_cas64(uma_k_entry_of(heap, shape), (uintptr_t)record, 0);
-        uma_k_trip_watch(heap->stripes);
-        return 1;
-    }
-    const uint32_t blocks = uma_class_blocks(uma_tag_class(shape));
-    const uint32_t slot = (uint32_t)ticket % blocks;
-    uint32_t word = slot / 32;
-    UMA_ROLLED
-    while (word * 32 < blocks &&
-           !(~uma_k_load32(&record->bits[word]) & uma_word_mask(blocks, word)))
-        word++;
-    if (word == slot / 32)
-        return 1;
-    uma_k_max64(&uma_k_bin_of(heap, shape)->cursor,
-                ticket - slot + (word * 32 < blocks ? word * 32 : blocks));
-    return !uma_k_class_is_barren(heap, uma_tag_class(shape));
+}
+
+/* For a lane whose ticket gave it a claim but no block. `state` is the page's just before that
+ * claim, which is redeemed if it is good and dropped if not. */
+UMA_K_SLOW uint64_t uma_k_settle_claim(uma_heap_t *heap, uma_record_t *record, uint64_t state,
+                                       uint32_t size_class, uint64_t ticket)
+{
+    if (uma_page_is_open(state, size_class))
+        return uma_k_redeem_claim(record, state);
+    const uint32_t peers = uma_k_peers(uma_k_active_lanes(), (uintptr_t)record);
+    if (uma_k_rank(peers))
+        return UMA_K_DRAW_AGAIN;
+    const uint64_t outcome = uma_k_after_dropping(record, uma_k_count_bits(peers));
+    uma_k_pass_row(heap, record, state, size_class, ticket);
+    return outcome;
 }
 
 #endif

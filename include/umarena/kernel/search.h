@@ -1,100 +1,284 @@
-/* The last resort before NULL: one lane looks through every page of the pool for a small block. */
+/* Small blocks without a ticket: what a lane does when tickets keep missing, or no row can open.
+ *
+ * When NULL is possible. The room cannot grow, and a survey has found no free page and no open page
+ * of this class or of a larger one that is aligned as well. The survey is exact unless it overlaps
+ * transits (sets.h) UMA_K_PASSES times in a row, or another lane's passing claim makes a page look
+ * full at that instant. A lane that loses UMA_K_ROUNDS rounds of races to others gets NULL too. */
 #ifndef UMARENA_KERNEL_SEARCH_H
 #define UMARENA_KERNEL_SEARCH_H
 
-#include "pool.h"
+#include "runs.h"
 
-/* Sets bits in a page, and returns those that were clear. If the page's tag, left in *tag, no
- * longer has the shape, it was being stolen: the bits are cleared again and none is returned. */
-UMA_K_FAST uint32_t uma_k_claim_bits(uma_record_t *record, uint32_t shape, uint32_t word,
-                                     uint32_t wanted, uint64_t *tag)
+enum {
+    UMA_K_PICKS = 4,
+    UMA_K_ROUNDS_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
+    UMA_K_RANKED_BLOCKS = 128
+};
+
+/* A callee's registers add to its caller's, and so to every kernel's. So no slow function calls
+ * another: each returns an *outcome*, whose low bits name the next step, with what that step needs
+ * above them. */
+typedef enum uma_k_step {
+    UMA_K_DONE,           /* the outcome is the block, or NULL */
+    UMA_K_ANNOUNCE_BLOCK, /* the same, once its page is announced */
+    UMA_K_DRAW_AGAIN,
+    UMA_K_ANNOUNCE,  /* a notice */
+    UMA_K_TIDY,      /* a page and a set */
+    UMA_K_GLEAN,     /* among the open pages of a class */
+    UMA_K_OPEN_PAGE, /* one is free */
+    UMA_K_GROW,      /* in a turn */
+    UMA_K_STEPS = UMA_GRAIN
+} uma_k_step_t;
+
+UMA_K_FAST uint64_t uma_k_outcome(uma_k_step_t step, uint32_t set, uint32_t number)
 {
-    const uint32_t won = ~uma_k_or32(&record->bits[word], wanted) & wanted;
-    uma_k_acquire();
-    *tag = uma_k_load64(&record->tag);
-    if ((uint32_t)*tag == shape)
-        return won;
-    uma_k_and32(&record->bits[word], ~won);
+    return (uint64_t)number << 32 | set * UMA_K_STEPS | step;
+}
+
+UMA_K_FAST uint32_t uma_k_step_of(uint64_t outcome)
+{
+    return (uint32_t)outcome % UMA_K_STEPS;
+}
+
+UMA_K_FAST uint32_t uma_k_set_of(uint64_t outcome)
+{
+    return (uint32_t)outcome / UMA_K_STEPS;
+}
+
+UMA_K_FAST uint64_t uma_k_after_dropping(uma_record_t *record, uint32_t claims)
+{
+    const uint64_t notice = uma_k_drop_claims(record, claims);
+    return notice ? notice | UMA_K_ANNOUNCE : (uint64_t)UMA_K_DRAW_AGAIN;
+}
+
+/* One try at the clear bit with `rank` others before it, from word `start` on and round. Returns
+ * the block's slot plus one, or 0. */
+UMA_K_FAST uint32_t uma_k_try_clear_bit(uma_record_t *record, uint32_t blocks, uint32_t start,
+                                        uint32_t rank)
+{
+    uint32_t chosen = 0, chosen_word = 0, word = start;
+    UMA_ROLLED
+    do {
+        uint32_t bits[4];
+        uma_k_load_four(&record->bits[word], bits);
+        for (uint32_t i = 0; i < 4; i++) {
+            const uint32_t clear =
+                (word + i) * 32 < blocks ? ~bits[i] & uma_word_mask(blocks, word + i) : 0;
+            if (clear && rank >= uma_k_count_bits(chosen)) {
+                rank -= uma_k_count_bits(chosen);
+                chosen = clear;
+                chosen_word = word + i;
+            }
+        }
+        word = (word + 4) * 32 < blocks ? word + 4 : 0;
+    } while (word != start && rank >= uma_k_count_bits(chosen));
+    if (!chosen)
+        return 0;
+    const uint32_t place = uma_k_nth_bit(chosen, rank % uma_k_count_bits(chosen));
+    return uma_k_or32(&record->bits[chosen_word], 1u << place) >> place & 1
+               ? 0
+               : chosen_word * 32 + place + 1;
+}
+
+/* Turns a good claim into a block; `state` is what the page held just before that claim. A page has
+ * no more good claims than blocks, so a bit is clear for each, and a failed try is another lane's
+ * success. Lanes with neighbouring claims try different bits. The acquire pairs with the release
+ * before the free that cleared the bit. */
+UMA_K_FAST uint64_t uma_k_redeem_claim(uma_record_t *record, uint64_t state)
+{
+    const uint32_t blocks = uma_class_blocks(uma_state_class(state));
+    uint32_t rank = (blocks - 1 - uma_claims(state)) % UMA_K_RANKED_BLOCKS;
+    UMA_ROLLED
+    for (uint32_t tries = 0; tries < UMA_K_ROUNDS; tries++) {
+        const uint32_t found =
+            uma_k_try_clear_bit(record, blocks, uma_claims(state) / UMA_K_RANKED_BLOCKS * 4, rank);
+        if (found) {
+            uma_k_acquire();
+            return uma_small_page_address(state) +
+                   (found - 1) * uma_class_bytes(uma_state_class(state)) +
+                   (state & UMA_CHANGED ? UMA_K_DONE : UMA_K_ANNOUNCE_BLOCK);
+        }
+        uint32_t fraction = uma_k_random(uma_k_lane());
+        rank = uma_k_choose(&fraction, rank + 2);
+    }
+    /* Only a wild write to the tables leads here. */
     return 0;
 }
 
-UMA_K_FAST char *uma_k_claim_any_block(uma_heap_t *heap, uma_pool_page_t page, uint32_t shape)
+/* A few tries at the class's open pages. The more blocks a page has, the more lanes share a pick.
+ * Gives UMA_K_DRAW_AGAIN if they come to nothing. */
+UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
 {
-    const uint32_t bytes = uma_class_bytes(uma_tag_class(shape));
-    const uint32_t blocks = UMA_PAGE_BYTES / bytes;
-    /* Lanes prefer different bits, or a crowd would advance one winner at a time. */
-    const uint32_t preferred = ~0u << uma_k_lane();
     UMA_ROLLED
-    for (uint32_t word = 0; word * 32 < blocks; word++) {
-        uint32_t clear;
-        UMA_ROLLED
-        while ((clear = ~uma_k_load32(&page.record->bits[word]) & uma_word_mask(blocks, word))) {
-            const uint32_t bit = uma_k_lowest_bit(clear & preferred ? clear & preferred : clear);
-            uint64_t tag;
-            if (uma_k_claim_bits(page.record, shape, word, 1u << bit, &tag))
-                return (char *)(uintptr_t)page.address + (word * 32 + bit) * bytes;
-            if ((uint32_t)tag != shape) {
-                uma_k_trip_watch(heap->stripes);
-                return NULL;
-            }
-        }
+    for (uint32_t tries = 0; tries < UMA_K_PICKS; tries++) {
+        UMA_FORGET(size_class);
+        const uint32_t sharing = uma_k_highest_bit(uma_class_blocks(size_class) / 64 | 1);
+        const uint32_t page = uma_k_pick(heap, size_class, uma_k_random(uma_k_lane() >> sharing));
+        if (page == UMA_K_SET_IS_EMPTY)
+            break;
+        if (page >= UMA_K_EMPTY_LEAF)
+            continue;
+        uma_record_t *record = uma_k_record(heap, page);
+        if (!uma_page_is_open(uma_k_load64(&record->state), size_class))
+            return uma_k_outcome(UMA_K_TIDY, size_class, page);
+        const uint64_t state = uma_k_add64(&record->state, 1);
+        if (uma_page_is_open(state, size_class))
+            return uma_k_redeem_claim(record, state);
+        const uint64_t outcome = uma_k_after_dropping(record, 1);
+        if (outcome != UMA_K_DRAW_AGAIN)
+            return outcome;
     }
-    return NULL;
+    return UMA_K_DRAW_AGAIN;
 }
 
 /* A larger class serves if its blocks are aligned as well as the wanted ones. */
-UMA_K_FAST int uma_k_class_serves(uint32_t offered, uint32_t wanted, int larger_too)
+UMA_K_FAST int uma_k_class_serves(uint32_t offered, uint32_t wanted)
 {
     const uint32_t bytes = uma_class_bytes(wanted) | UMA_MAX_KERNEL_ALIGNMENT;
-    return offered == wanted ||
-           (larger_too && offered > wanted && uma_class_bytes(offered) % (bytes & -bytes) == 0);
+    return (uma_class_bytes(offered) & ((bytes & -bytes) - 1)) == 0;
 }
 
-UMA_K_FAST char *uma_k_search_page(uma_heap_t *heap, uma_pool_page_t page, uint32_t size_class,
-                                   int larger_too)
+/* One look at the sets: the free pages first, then the class's own, then larger classes. 0 if they
+ * are empty. */
+UMA_K_FAST uint64_t uma_k_look(uma_heap_t *heap, uint32_t size_class, int borrows)
 {
-    uint64_t tag = uma_k_load64(&page.record->tag);
-    const uint64_t orphan = uma_tag(page.address, uma_small_shape(size_class, 0, UMA_NO_ROW));
-    if (uma_kind(tag) != UMA_SMALL || uma_tag_class(tag) != size_class) {
-        if (uma_k_retake_page(page.record, tag, orphan))
-            uma_k_trip_watch(heap->stripes);
-        tag = uma_k_load64(&page.record->tag);
-    }
-    if (tag & UMA_LOCKED) {
-        /* The thief may be a lane of this warp that cannot run until this one has finished. */
-        uma_k_finish_steal(page.record, tag,
-                           uma_tag(page.address, (uint32_t)tag & ~(uint32_t)UMA_LOCKED), orphan);
-        uma_k_trip_watch(heap->stripes);
-        tag = uma_k_load64(&page.record->tag);
-    }
-    const int serves = uma_kind(tag) == UMA_SMALL && !(tag & UMA_LOCKED) &&
-                       uma_k_class_serves(uma_tag_class(tag), size_class, larger_too);
-    return serves ? uma_k_claim_any_block(heap, page, (uint32_t)tag) : NULL;
-}
-
-UMA_K_SLOW char *uma_k_search_for_block(uma_heap_t *heap, uint32_t size_class)
-{
-    const uint32_t count = heap->pool.count;
     UMA_ROLLED
-    for (uint32_t pass = 0; pass < 2 * UMA_K_SEARCH_PASSES; pass++) {
-        if (uma_k_class_is_barren(heap, size_class))
-            break;
-        const uint32_t watch = uma_k_arm_watch(heap);
-        uint32_t place = uma_k_load32(&heap->memo.last_found[size_class]);
-        UMA_ROLLED
-        for (uint32_t seen = 0; seen < count; seen++, place = place + 1 < count ? place + 1 : 0) {
-            char *block = uma_k_search_page(heap, heap->pool.pages[place], size_class, pass > 0);
-            if (block) {
-                uma_k_store32(&heap->memo.last_found[size_class], place);
-                return block;
-            }
-            if (seen % 256 == 255 && uma_k_class_is_barren(heap, size_class))
-                return NULL;
+    for (uint32_t set = UMA_FREE_PAGES, next = size_class;; set = next++) {
+        UMA_FORGET(size_class);
+        if (set == UMA_FREE_PAGES || uma_k_class_serves(set, size_class)) {
+            const uint32_t page = uma_k_pick(heap, set, uma_k_random(uma_k_lane()));
+            if (page < UMA_K_EMPTY_LEAF && set != UMA_FREE_PAGES)
+                return uma_k_outcome(UMA_K_GLEAN, set, 0);
+            if (page < UMA_K_EMPTY_LEAF &&
+                uma_page_is_free(uma_k_load64(&uma_k_record(heap, page)->state)))
+                return UMA_K_OPEN_PAGE;
+            if (page != UMA_K_SET_IS_EMPTY)
+                return uma_k_outcome(UMA_K_TIDY, set, page);
         }
-        if (pass > 0 && watch == uma_k_watch_count(heap))
-            uma_k_store32(&heap->memo.barren[size_class], watch);
+        if (next > (borrows ? UMA_CLASSES - 1 : size_class))
+            return 0;
     }
-    return NULL;
+}
+
+/* Growing comes before borrowing from a larger class. */
+UMA_K_FAST uint64_t uma_k_survey_alone(uma_heap_t *heap, uint32_t size_class, int is_tired)
+{
+    const uint32_t turn = uma_k_growth_turn(heap);
+    const int may_grow = uma_k_may_grow(heap, 1);
+    uint32_t transits = 0;
+    UMA_ROLLED
+    for (uint32_t pass = may_grow && (turn % 2 || is_tired) ? UMA_K_PASSES : 0; pass < UMA_K_PASSES;
+         pass++) {
+        UMA_FORGET(size_class);
+        const uint32_t now = uma_k_count_transits(heap, pass > 0);
+        if (now % 2 == 0 && !may_grow &&
+            uma_k_load64(&heap->pool.barren[size_class]) == (uint64_t)now + 1)
+            break;
+        if (pass && now == transits && now % 2 == 0) {
+            if (!may_grow)
+                uma_k_store64(&heap->pool.barren[size_class], (uint64_t)now + 1);
+            break;
+        }
+        transits = now;
+        const uint64_t outcome = uma_k_look(heap, size_class, !may_grow);
+        if (outcome)
+            return outcome;
+    }
+    return may_grow ? uma_k_outcome(UMA_K_GROW, 0, turn) : 0;
+}
+
+/* Says where a block may come from, or gives NULL. One lane surveys for all of its warp that want
+ * the same class. */
+UMA_K_SLOW uint64_t uma_k_survey(uma_heap_t *heap, uint32_t size_class, int is_tired)
+{
+    const uint32_t lanes = uma_k_active_lanes();
+    const uint32_t first = uma_k_lowest_bit(uma_k_peers(lanes, (uintptr_t)heap + size_class));
+    return uma_k_shuffle64(
+        lanes, first == uma_k_lane() ? uma_k_survey_alone(heap, size_class, is_tired) : 0, first);
+}
+
+/* A page that stands in no row, for lanes whose tickets have failed too often. Once its bit among
+ * the free pages is tidied, they find it among the open ones. */
+UMA_K_SLOW uint64_t uma_k_open_loose_page(uma_heap_t *heap, uint32_t size_class)
+{
+    const uint32_t lanes = uma_k_active_lanes();
+    const int leads = !uma_k_rank(uma_k_peers(lanes, (uintptr_t)heap + size_class));
+    const uint32_t page = leads ? uma_k_take_listed_page(heap, size_class, 1) : UMA_K_SET_IS_EMPTY;
+    if (page == UMA_K_SET_IS_EMPTY)
+        return UMA_K_DRAW_AGAIN;
+    uma_k_note_changed(heap, page, page + 1);
+    return uma_k_redeem_claim(uma_k_record(heap, page),
+                              uma_small_state(uma_k_page_address(heap, page), size_class, 0) |
+                                  UMA_CHANGED);
+}
+
+/* A lane's *effort* is its size class and what it has tried so far, packed to spare registers. */
+enum {
+    UMA_K_LACKS_A_ROW = 1 << 6, /* its last ticket's row could not open */
+    UMA_K_ROUND = 1 << 8,       /* of searching */
+    UMA_K_MISS = UMA_K_ROUND * UMA_K_ROUNDS,
+    /* After so many missed tickets a lane gleans, replaces full pages, and does without rows. */
+    UMA_K_MISSES_TO_GLEAN = 2,
+    UMA_K_MISSES_TO_URGE = 3,
+    UMA_K_MISSES_TO_INSIST = 24
+};
+
+UMA_K_FAST uint32_t uma_k_class_of_effort(uint32_t effort)
+{
+    UMA_FORGET(effort);
+    return effort % UMA_K_LACKS_A_ROW;
+}
+
+UMA_K_FAST int uma_k_insists(uint32_t effort)
+{
+    return effort >= UMA_K_MISSES_TO_INSIST * UMA_K_MISS;
+}
+
+/* Follows an outcome until it is a block, NULL or UMA_K_DRAW_AGAIN. While rows open, or a page is
+ * free, tickets share the pages better than this can. */
+UMA_K_FAST uint64_t uma_k_search(uma_heap_t *heap, uint32_t *effort, uint64_t outcome)
+{
+    if (outcome == UMA_K_DRAW_AGAIN &&
+        (*effort & UMA_K_LACKS_A_ROW || *effort >= UMA_K_MISSES_TO_GLEAN * UMA_K_MISS))
+        outcome = uma_k_outcome(UMA_K_GLEAN, uma_k_class_of_effort(*effort), 0);
+    UMA_ROLLED
+    for (;;) {
+        if (uma_k_step_of(outcome) == UMA_K_GLEAN)
+            outcome = uma_k_glean(heap, uma_k_set_of(outcome));
+        if (uma_k_step_of(outcome) == UMA_K_ANNOUNCE_BLOCK ||
+            uma_k_step_of(outcome) == UMA_K_ANNOUNCE)
+            uma_k_announce(heap, uma_k_step_of(outcome) == UMA_K_ANNOUNCE
+                                     ? outcome
+                                     : outcome / UMA_PAGE_BYTES * UMA_PAGE_BYTES +
+                                           (UMA_CHANGED >> UMA_K_NOTICE_SHIFT));
+        if (uma_k_step_of(outcome) <= UMA_K_ANNOUNCE_BLOCK)
+            return outcome & ~(uint64_t)UMA_K_ANNOUNCE_BLOCK;
+        if (uma_k_step_of(outcome) == UMA_K_TIDY) {
+            const uint32_t lanes = uma_k_active_lanes();
+            if (!uma_k_rank(uma_k_peers(lanes, outcome ^ (uintptr_t)heap << 8)))
+                uma_k_tidy(heap, uma_k_set_of(outcome), (uint32_t)(outcome >> 32));
+            uma_k_converge(lanes);
+        }
+        if (!(*effort & UMA_K_LACKS_A_ROW) && !uma_k_insists(*effort))
+            break;
+        *effort += UMA_K_ROUND;
+        if (*effort % UMA_K_MISS < UMA_K_ROUND)
+            return 0;
+        outcome = uma_k_survey(heap, uma_k_class_of_effort(*effort),
+                               *effort / UMA_K_ROUND % UMA_K_ROUNDS_BEFORE_GROWTH == 0);
+        if (outcome == UMA_K_OPEN_PAGE && !uma_k_insists(*effort))
+            break;
+        if (outcome == UMA_K_OPEN_PAGE) {
+            outcome = uma_k_open_loose_page(heap, uma_k_class_of_effort(*effort));
+        } else if (uma_k_step_of(outcome) == UMA_K_GROW) {
+            if (uma_k_grow(heap, (uint32_t)(outcome >> 32), 1)) {
+                *effort = uma_k_class_of_effort(*effort);
+                break;
+            }
+            outcome = UMA_K_DRAW_AGAIN;
+        }
+    }
+    return UMA_K_DRAW_AGAIN;
 }
 
 #endif

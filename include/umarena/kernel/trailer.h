@@ -1,11 +1,12 @@
-/* In a checked arena each block ends in a redzone and a trailer, which both sides write and read:
+/* In a debug arena, or under a sanitizer, each block ends in a redzone and a trailer, which both
+ * sides write and read:
  *
  *     | the bytes asked for | redzone | slack | trailer |
  */
 #ifndef UMARENA_KERNEL_TRAILER_H
 #define UMARENA_KERNEL_TRAILER_H
 
-#include "layout.h"
+#include "sizes.h"
 
 enum {
     UMA_REDZONE_BYTES = 16,

@@ -1,0 +1,126 @@
+/* All that kernels agree on about a page is one 64-bit word, its state:
+ *
+ *     bits 32-63  a small page: its address / 64 KiB. A run's first page: the run's pages
+ *     bits 26-31  the kind
+ *     bits 23-25  a small page: the stripe whose bin gets the credit for its frees
+ *     bits 20-22  three flags
+ *     bits  0-19  claims: the live blocks, and one for each lane that is trying for a block here
+ *
+ *            taken for a class           last claim dropped
+ *     VACANT -----------------> SMALL <---------------------> SMALL with no claim
+ *       ^ |                                                       |
+ *       | +--------> TAIL, the first of them then RUN <-----------+ (or taken for another class)
+ *       +----------- freed
+ *
+ * A page is *free* if it is vacant, or small with no claim. Only a free page changes its kind, by
+ * one compare-and-swap of the whole word, so a claim keeps a small page in its class. A lane may
+ * add a claim to a page of any kind, learns the kind from the same addition, and takes the claim
+ * back if it is the wrong one. Changes of kind carry such passing claims over.
+ *
+ * The host's pages look vacant too. Kernels never take one, as it is in no set (sets.h). */
+#ifndef UMARENA_KERNEL_PAGE_STATE_H
+#define UMARENA_KERNEL_PAGE_STATE_H
+
+#include "sizes.h"
+
+/* Kinds. Those between UMA_VACANT and UMA_TAIL are small pages: the size class plus one. */
+enum { UMA_VACANT = 0, UMA_TAIL = 62, UMA_RUN = 63 };
+
+enum {
+    UMA_CLAIMS = (1 << 20) - 1, /* more than a page's blocks and a GPU's resident threads */
+    UMA_CHANGED = 1 << 20,      /* its bit in the span's `changed` is set, or soon will be */
+    UMA_LISTED_OPEN = 1 << 21,  /* a search for its class will find it */
+    UMA_LISTED_FREE = 1 << 22,  /* a search for a free page will find it */
+    UMA_LISTED = UMA_LISTED_OPEN | UMA_LISTED_FREE,
+    UMA_STRIPE_SHIFT = 23,
+    UMA_KIND_SHIFT = 26
+};
+
+UMA_SHARED_FUNCTION uint32_t uma_state_of_kind(uint32_t kind)
+{
+    return kind << UMA_KIND_SHIFT;
+}
+
+UMA_SHARED_FUNCTION uint64_t uma_small_state(uint64_t address, uint32_t size_class, uint32_t stripe)
+{
+    return address << (32 - UMA_PAGE_SHIFT) | uma_state_of_kind(size_class + 1) |
+           stripe << UMA_STRIPE_SHIFT;
+}
+
+UMA_SHARED_FUNCTION uint64_t uma_run_state(size_t pages)
+{
+    return (uint64_t)pages << 32 | uma_state_of_kind(UMA_RUN);
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_kind(uint64_t state)
+{
+    return (uint32_t)state >> UMA_KIND_SHIFT;
+}
+
+/* UMA_CLASSES or more unless the page is small. */
+UMA_SHARED_FUNCTION uint32_t uma_state_class(uint64_t state)
+{
+    return uma_kind(state) - 1;
+}
+
+UMA_SHARED_FUNCTION int uma_is_small(uint64_t state)
+{
+    return uma_state_class(state) < UMA_CLASSES;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_state_stripe(uint64_t state)
+{
+    return (uint32_t)state >> UMA_STRIPE_SHIFT & 7;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_claims(uint64_t state)
+{
+    return (uint32_t)state & UMA_CLAIMS;
+}
+
+UMA_SHARED_FUNCTION uint64_t uma_small_page_address(uint64_t state)
+{
+    return state >> 32 << UMA_PAGE_SHIFT;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_run_pages(uint64_t state)
+{
+    return (uint32_t)(state >> 32);
+}
+
+UMA_SHARED_FUNCTION int uma_page_is_free(uint64_t state)
+{
+    return uma_kind(state) == UMA_VACANT || (uma_is_small(state) && !uma_claims(state));
+}
+
+/* Whether one more claim would be good for a block of that class. */
+UMA_SHARED_FUNCTION int uma_page_is_open(uint64_t state, uint32_t size_class)
+{
+    return uma_state_class(state) == size_class && uma_claims(state) < uma_class_blocks(size_class);
+}
+
+/* The size of the block that starts `offset` bytes into such a page, or 0 if none can. */
+UMA_SHARED_FUNCTION size_t uma_block_bytes(uint64_t state, uint32_t offset)
+{
+    if (uma_kind(state) == UMA_RUN)
+        return offset ? 0 : (size_t)uma_run_pages(state) << UMA_PAGE_SHIFT;
+    if (!uma_is_small(state))
+        return 0;
+    const uint32_t bytes = uma_class_bytes(uma_state_class(state));
+    const uint32_t start = uma_blocks_in(uma_state_class(state), offset) * bytes;
+    return start == offset && offset + bytes <= UMA_PAGE_BYTES ? bytes : 0;
+}
+
+/* A shape tells kernels what a page of the host's holds: the kind, above a run's pages. It is 0
+ * for every other page. */
+UMA_SHARED_FUNCTION uint32_t uma_shape_of(uint64_t state)
+{
+    return uma_state_of_kind(uma_kind(state)) | uma_run_pages(state);
+}
+
+UMA_SHARED_FUNCTION uint64_t uma_state_of_shape(uint32_t shape)
+{
+    return (uint64_t)(shape % (1u << UMA_KIND_SHIFT)) << 32 | uma_state_of_kind(uma_kind(shape));
+}
+
+#endif

@@ -1,0 +1,234 @@
+/* Keeps the sets true to the pages' states, and takes free pages. Nothing here waits.
+ *
+ * Whoever drops a claim sees the new state, and lists the page if that state wants a flag that it
+ * lacks. Listing sets the flag, acquires, and sets the leaf bit. Tidying clears the leaf bit,
+ * releases, clears the flags, and lists the page again if the state that it then sees wants it. As
+ * in sets.h, whichever updates the state later repairs the other's work.
+ *
+ * A page that is taken for a class keeps its bit among the free pages, and gets both flags. That
+ * stale bit stands for its listing as open: a search clears it, and so lists the page, before it
+ * may conclude that there is nothing. So neither filling nor emptying a fresh heap touches a set.
+ */
+#ifndef UMARENA_KERNEL_PAGES_H
+#define UMARENA_KERNEL_PAGES_H
+
+#include "sets.h"
+
+enum { UMA_K_PAGE_TICKETS = 2, UMA_K_PAGE_PICKS = 6 };
+
+/* ---- From an address to its page ---- */
+
+UMA_K_FAST const uma_span_t *uma_k_find_span(const uma_heap_t *heap, uint64_t address)
+{
+    /* The cache may be older than a segment that was added during this launch. */
+    UMA_ROLLED
+    for (int look = 0; look < 2; look++, uma_k_acquire()) {
+        UMA_ROLLED
+        for (uint32_t i = uma_k_cached_load32(&heap->span_count); i-- > 0;)
+            if (address - uma_k_cached_load64(&heap->spans[i].base) <
+                uma_k_cached_load64(&heap->spans[i].bytes))
+                return &heap->spans[i];
+    }
+    return NULL;
+}
+
+UMA_K_FAST uint32_t uma_k_place_in(const uma_span_t *span, uint64_t address)
+{
+    return (uint32_t)((address - span->base) >> UMA_PAGE_SHIFT);
+}
+
+/* The address lies in the arena. */
+UMA_K_FAST uint32_t uma_k_page_at(const uma_heap_t *heap, uint64_t address)
+{
+    const uma_span_t *span = uma_k_find_span(heap, address);
+    return (uint32_t)(span->first_group << UMA_GROUP_SHIFT) + uma_k_place_in(span, address);
+}
+
+/* ---- Telling the host of mistakes, and which records to fetch. It reads this only after the
+ * launch. ---- */
+
+UMA_K_FAST void uma_k_report_misuse(uma_heap_t *heap, uma_misuse_t misuse, uint64_t address)
+{
+    uma_k_cas64(&heap->news.first_misuse, 0, (uint64_t)misuse << 56 | (address << 8 >> 8));
+}
+
+UMA_K_FAST void uma_k_note_changed(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uint64_t *changed = (uint64_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, first)->changed);
+    const uint32_t is_told = uma_k_load32(&heap->growth.host_is_told);
+    changed += first % UMA_GROUP_PAGES / 64;
+    UMA_ROLLED
+    for (; first < end; first = (first | 63) + 1)
+        uma_k_or64(changed++, uma_k_bits_between(first, end));
+    if (!is_told && !uma_k_or32(&heap->growth.host_is_told, 1) && heap->growth.mailbox)
+        uma_k_store64(&heap->growth.mailbox->changed, 1);
+}
+
+/* ---- Listing and tidying ---- */
+
+UMA_K_FAST uint32_t uma_k_wanted_listings(uint64_t state)
+{
+    const int is_open = uma_is_small(state) && uma_page_is_open(state, uma_state_class(state));
+    return (is_open ? UMA_LISTED_OPEN : 0) | (uma_page_is_free(state) ? UMA_LISTED_FREE : 0);
+}
+
+/* Within a transit. The class is the one that the flag landed on, which may be new. */
+UMA_K_FAST void uma_k_list_page(uma_heap_t *heap, uint32_t page, uint32_t flags)
+{
+    const uint32_t size_class =
+        uma_state_class(uma_k_or64(&uma_k_record(heap, page)->state, flags));
+    uma_k_acquire();
+    if (size_class >= UMA_CLASSES)
+        flags &= ~(uint32_t)UMA_LISTED_OPEN;
+    UMA_ROLLED
+    for (; flags; flags &= flags - 1) {
+        UMA_FORGET(page);
+        uma_k_list(heap, flags & UMA_LISTED_OPEN ? size_class : (uint32_t)UMA_FREE_PAGES, page);
+    }
+}
+
+/* A claim on a page that is not small changes nothing that anyone goes by. */
+UMA_K_FAST uint32_t uma_k_missing_flags(uint64_t state)
+{
+    if (!(~(uint32_t)state & (UMA_CHANGED | UMA_LISTED)) || !uma_is_small(state))
+        return 0;
+    return (UMA_CHANGED | uma_k_wanted_listings(state)) & ~(uint32_t)state;
+}
+
+/* A *notice* is a page's address plus, at this shift, the flags that its state was seen to lack.
+ * They must be acted on even if the page has been taken since, as its taker counts on the listing.
+ */
+enum { UMA_K_NOTICE_SHIFT = 16 };
+
+/* Tells the host and the sets. */
+UMA_K_SLOW void uma_k_announce(uma_heap_t *heap, uint64_t notice)
+{
+    const uint32_t page = uma_k_page_at(heap, notice),
+                   flags = (uint32_t)notice << UMA_K_NOTICE_SHIFT;
+    if (flags & UMA_CHANGED) {
+        uma_k_or64(&uma_k_record(heap, page)->state, UMA_CHANGED);
+        uma_k_note_changed(heap, page, page + 1);
+    }
+    if (flags & UMA_LISTED) {
+        uma_k_begin_transit(heap);
+        uma_k_list_page(heap, page, flags & UMA_LISTED);
+        uma_k_end_transit(heap);
+    }
+}
+
+/* Returns a notice that the caller must announce, or else 0. */
+UMA_K_FAST uint64_t uma_k_drop_claims(uma_record_t *record, uint32_t count)
+{
+    const uint64_t state = uma_k_add64(&record->state, -(uint64_t)count) - count;
+    const uint32_t flags = uma_k_missing_flags(state);
+    return flags ? uma_small_page_address(state) + (flags >> UMA_K_NOTICE_SHIFT) : 0;
+}
+
+/* Of the pages that share a leaf with this one, those that are listed as free and are not. Stale
+ * bits come in crowds, and one transit clears them all. */
+UMA_K_FAST uint64_t uma_k_stale_neighbours(uma_heap_t *heap, uint32_t page)
+{
+    const uma_record_t *records = uma_k_record(heap, page & ~63u);
+    uint64_t stale = 0;
+    UMA_ROLLED
+    for (uint64_t rest = uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), UMA_FREE_PAGES, page));
+         rest;) {
+        const uint32_t place = 63 - uma_k_leading_zeros64(rest);
+        rest ^= uma_k_bit64(place);
+        if (!uma_page_is_free(uma_k_load64(&records[place].state)))
+            stale |= uma_k_bit64(place);
+    }
+    return stale;
+}
+
+/* Clears the page's bit in a class's set, or the stale bits of its leaf of free pages, and prunes
+ * an empty leaf. The acquire pairs with the release by which a freed run's pages become vacant
+ * before they are listed. */
+UMA_K_SLOW void uma_k_tidy(uma_heap_t *heap, uint32_t set, uint32_t page)
+{
+    uint64_t stale = 0;
+    if (page < UMA_K_EMPTY_LEAF) {
+        stale = set == UMA_FREE_PAGES ? uma_k_stale_neighbours(heap, page) : uma_k_bit64(page);
+        if (!stale)
+            return;
+    }
+    page %= UMA_K_EMPTY_LEAF;
+    uma_k_begin_transit(heap);
+    stale = uma_k_unlist(heap, set, page, stale);
+    uma_k_acquire();
+    uma_k_release();
+    UMA_ROLLED
+    while (stale) {
+        page = (page | 63) - uma_k_leading_zeros64(stale);
+        stale ^= uma_k_bit64(page);
+        const uint32_t flags = uma_k_wanted_listings(
+            uma_k_and64(&uma_k_record(heap, page)->state, ~(uint64_t)UMA_LISTED));
+        if (flags)
+            uma_k_list_page(heap, page, flags);
+    }
+    uma_k_end_transit(heap);
+}
+
+/* ---- Taking free pages ---- */
+
+/* `seen` is a guess at the state. Each failed swap is another lane's success. Whoever then uses the
+ * page acquires, which pairs with the release before the frees that emptied it. */
+UMA_K_FAST int uma_k_take_page(uma_record_t *record, uint64_t seen, uint64_t new_state)
+{
+    UMA_ROLLED
+    while (uma_page_is_free(seen)) {
+        const uint64_t expected = seen;
+        seen = uma_k_cas64(&record->state, expected, new_state + uma_claims(expected));
+        if (seen == expected)
+            return 1;
+    }
+    return 0;
+}
+
+UMA_K_FAST int uma_k_take_for_class(uma_heap_t *heap, uint32_t page, uint32_t size_class,
+                                    uint32_t claims)
+{
+    const uint32_t stripe = uma_k_stripe() & heap->stripes[uma_k_stripe()].stripe_mask;
+    const uint64_t state = uma_small_state(uma_k_page_address(heap, page), size_class, stripe);
+    return uma_k_take_page(uma_k_record(heap, page), 0, state | UMA_CHANGED | UMA_LISTED | claims);
+}
+
+UMA_K_FAST uint32_t uma_k_fresh_pages_left(uint64_t next_page)
+{
+    return (uint32_t)next_page < next_page >> 32 ? (uint32_t)(next_page >> 32) - (uint32_t)next_page
+                                                 : 0;
+}
+
+/* The next page of the fresh stretch, or UMA_K_SET_IS_EMPTY. The acquire pairs with the release by
+ * which a grant's tables are complete before its pages are offered. */
+UMA_K_FAST uint32_t uma_k_take_fresh_page(uma_heap_t *heap, uint32_t size_class)
+{
+    UMA_ROLLED
+    for (uint32_t tries = 0; tries < UMA_K_PAGE_TICKETS; tries++) {
+        const uint64_t ticket = uma_k_add64(&heap->pool.next_page, 1);
+        if (!uma_k_fresh_pages_left(ticket))
+            break;
+        uma_k_acquire();
+        if (uma_k_take_for_class(heap, (uint32_t)ticket, size_class, 0))
+            return (uint32_t)ticket;
+    }
+    return UMA_K_SET_IS_EMPTY;
+}
+
+/* Any free page, or UMA_K_SET_IS_EMPTY after a few tries. Low pages come first, which leaves long
+ * stretches for runs; a lane that loses one looks further afield. */
+UMA_K_FAST uint32_t uma_k_take_listed_page(uma_heap_t *heap, uint32_t size_class, uint32_t claims)
+{
+    UMA_ROLLED
+    for (uint32_t tries = 0; tries < UMA_K_PAGE_PICKS; tries++) {
+        const uint32_t fraction = uma_k_random(uma_k_lane()) >> (tries < 2 ? 8 - 4 * tries : 0);
+        const uint32_t page = uma_k_pick(heap, UMA_FREE_PAGES, fraction);
+        if (page == UMA_K_SET_IS_EMPTY)
+            break;
+        if (page < UMA_K_EMPTY_LEAF && uma_k_take_for_class(heap, page, size_class, claims))
+            return page;
+    }
+    return UMA_K_SET_IS_EMPTY;
+}
+
+#endif

@@ -1,0 +1,124 @@
+/* realloc as kernels run it. */
+#ifndef UMARENA_KERNEL_RESIZE_H
+#define UMARENA_KERNEL_RESIZE_H
+
+#include "blocks.h"
+
+/* Resizing a run ends its promise, even where the run stays. */
+UMA_K_FAST void uma_k_renew_run(uma_heap_t *heap, const char *block)
+{
+    const uint32_t page = uma_k_page_at(heap, (uintptr_t)block);
+    uma_k_store32(&uma_k_record(heap, page)->renewed, 1);
+    uma_k_note_changed(heap, page, page + 1);
+}
+
+/* A kernel's sealed block grows into its slack, which keeps growth by one element from copying
+ * quadratically. The host's moves: tools know it by its size. */
+UMA_K_FAST int uma_k_grow_sealed(uma_heap_t *heap, char *block, size_t bytes, size_t held,
+                                 size_t size)
+{
+    const uma_record_t *record = uma_k_record(heap, uma_k_page_at(heap, (uintptr_t)block));
+    if (size < held || size > bytes - UMA_SEALED_EXTRA ||
+        uma_kind(uma_k_load64(&record->state)) == UMA_VACANT || !uma_redzone_is_whole(block, held))
+        return 0;
+    if (bytes > UMA_MAX_SMALL)
+        uma_k_renew_run(heap, block);
+    UMA_ROLLED
+    for (size_t i = held; i < size; i++)
+        block[i] = 0;
+    uma_seal(block, bytes, size);
+    return 1;
+}
+
+#define UMA_K_RESIZED (UMA_DAMAGED - 1)
+
+/* Returns how many bytes the block holds if it should move, UMA_K_RESIZED if it need not, and
+ * UMA_DAMAGED if it is no sound block. */
+UMA_K_FAST size_t uma_k_resize_in_place(uma_heap_t *heap, char *block, size_t size)
+{
+    const size_t bytes = uma_k_block_bytes(heap, block);
+    const uint32_t seal_flags = uma_k_seal_flags(heap);
+    const size_t held = bytes && seal_flags ? uma_sealed_size(block, bytes) : bytes;
+    if (!bytes || held == UMA_DAMAGED) {
+        const uma_misuse_t not_a_block =
+            uma_k_find_span(heap, (uintptr_t)block) ? UMA_INTERIOR_POINTER : UMA_FOREIGN_BLOCK;
+        uma_k_report_misuse(heap, bytes ? UMA_OVERRUN : not_a_block, (uintptr_t)block);
+        return UMA_DAMAGED;
+    }
+    if (seal_flags)
+        return uma_k_grow_sealed(heap, block, bytes, held, size) ? UMA_K_RESIZED : held;
+    if (size <= held && held > UMA_MAX_SMALL)
+        uma_k_renew_run(heap, block);
+    return size <= held && (size >= held / 2 || held == UMA_GRAIN) ? UMA_K_RESIZED : held;
+}
+
+/* What realloc needs again after it has allocated. It waits on the lane's stack: in registers it
+ * would take a kernel past the 64 that a block of 1,024 threads may have. */
+typedef struct uma_k_move {
+    struct arena *arena;
+    char *block;
+    size_t size, held;
+    uint32_t lanes;
+} uma_k_move_t;
+
+/* A shrinking block may stay if there is no room. */
+UMA_K_FAST int uma_k_may_stay(const uma_k_move_t *move)
+{
+    return move->block && move->size <= move->held && !uma_k_seal_flags(uma_k_heap(move->arena));
+}
+
+/* Returns the size to try first, or 0 if the block is not to move. Growth by half keeps the copying
+ * linear. */
+UMA_K_SLOW size_t uma_k_begin_move(uma_k_move_t *move)
+{
+    size_t held = UMA_DAMAGED;
+    if (move->arena && uma_k_enter(uma_k_heap(move->arena)))
+        held = move->block ? uma_k_resize_in_place(uma_k_heap(move->arena), move->block, move->size)
+                           : 0;
+    move->held = held;
+    if (held >= UMA_K_RESIZED)
+        return 0;
+    return move->size > held && held + held / 2 > move->size ? held + held / 2
+                                                             : move->size + !move->size;
+}
+
+UMA_K_FAST void uma_k_end_move(const uma_k_move_t *move, char *moved, int is_roomy)
+{
+    uma_heap_t *heap = uma_k_heap(move->arena);
+    if (moved && uma_k_seal_flags(heap))
+        uma_k_seal_block(heap, moved, move->size);
+    else if (!moved && !is_roomy && !uma_k_may_stay(move))
+        uma_k_report_failure(heap, uma_k_padded(uma_k_seal_flags(heap), move->size, UMA_GRAIN));
+}
+
+/* Neither seals the block nor reports a failure. */
+UMA_K_FAST char *uma_k_take_out_of_line(uma_heap_t *heap, size_t size)
+{
+    const size_t bytes = uma_k_padded(uma_k_seal_flags(heap), size, UMA_GRAIN);
+    const uma_k_claim_t none = {UMA_K_DRAW_AGAIN, 0, 0};
+    if (bytes <= UMA_MAX_SMALL)
+        return uma_k_keep_trying(heap, uma_class_of((uint32_t)bytes), none, 0);
+    return size <= UMA_MAX_REQUEST ? uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes)) : NULL;
+}
+
+UMA_K_FAST void *uma_k_realloc(struct arena *arena, void *block, size_t size)
+{
+    uma_k_move_t move = {arena, (char *)block, size, 0, uma_k_active_lanes()};
+    char *moved = NULL;
+    UMA_ROLLED
+    for (size_t wanted = uma_k_begin_move(&move); wanted;) {
+        const int is_roomy = move.size && wanted > move.size;
+        moved = uma_k_take_out_of_line(uma_k_heap(move.arena), wanted);
+        uma_k_end_move(&move, moved, is_roomy);
+        wanted = !moved && is_roomy ? move.size : 0;
+    }
+    uma_k_copy_together(move.lanes, moved, move.block,
+                        moved ? (move.held < move.size ? move.held : move.size) : 0);
+    if (moved)
+        uma_k_free(move.arena, move.block);
+    const int stays =
+        move.held == UMA_K_RESIZED || (move.held != UMA_DAMAGED && uma_k_may_stay(&move));
+    return moved || !stays ? moved : move.block;
+}
+
+#endif

@@ -1,0 +1,250 @@
+/* Blocks above 32 KiB: runs of neighbouring pages. A lane takes the pages one by one, each with a
+ * swap that only one lane can win, and gives them back if it loses one. So a page is in one run at
+ * most, and no lane waits for another while it holds pages.
+ *
+ * Most runs come from a ticket below `run_ceiling`. A free raises the ceiling again, so temporaries
+ * stay at the top of the room, away from the small pages that fill it from the bottom. */
+#ifndef UMARENA_KERNEL_RUNS_H
+#define UMARENA_KERNEL_RUNS_H
+
+#include "growth.h"
+
+enum { UMA_K_ROUNDS = 1 << 16, UMA_K_PASSES = 16, UMA_K_SWAPS_IN_FLIGHT = 4 };
+
+/* Within a transit. The release before this pairs with the acquire of the pages' next taker. */
+UMA_K_FAST void uma_k_vacate(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uma_record_t *record = uma_k_record(heap, first);
+    UMA_ROLLED
+    for (uint32_t page = first; page < end; page++, record++)
+        uma_k_and64(&record->state, UMA_CLAIMS);
+    uma_k_note_changed(heap, first, end);
+    uma_k_release();
+    uma_k_list_free_stretch(heap, first, end);
+}
+
+/* Makes a run's first page one of its tail, and returns its length; 0 if it was freed already. */
+UMA_K_FAST uint32_t uma_k_end_run(uma_record_t *record)
+{
+    uint64_t state, seen = uma_k_load64(&record->state);
+    UMA_ROLLED
+    do {
+        state = seen;
+        if (uma_kind(state) != UMA_RUN)
+            return 0;
+        seen = uma_k_cas64(&record->state, state, uma_state_of_kind(UMA_TAIL) + uma_claims(state));
+    } while (seen != state);
+    return uma_run_pages(state);
+}
+
+UMA_K_FAST void uma_k_give_pages(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uma_k_begin_transit(heap);
+    uma_k_max64(&heap->pool.run_ceiling, UMA_RUN_BIAS + end);
+    uma_k_vacate(heap, first, end);
+    uma_k_end_transit(heap);
+}
+
+UMA_K_FAST int uma_k_group_has_free_pages(uma_heap_t *heap, uint32_t page)
+{
+    const uint64_t roots = uma_k_load64(uma_k_root(heap, UMA_FREE_PAGES, page));
+    uma_k_acquire();
+    return (roots & uma_k_bit64(page >> UMA_GROUP_SHIFT)) != 0;
+}
+
+/* A ticket may name the host's pages, which look vacant, or numbers that no page has. */
+UMA_K_FAST int uma_k_all_are_listed_free(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uma_summary_t *summary = NULL;
+    UMA_ROLLED
+    for (uint32_t page = first; page < end; page = (page | 63) + 1) {
+        if (!summary || page % UMA_GROUP_PAGES == 0) {
+            if (!uma_k_group_has_free_pages(heap, page))
+                return 0;
+            summary = uma_k_summary(heap, page);
+        }
+        if (~uma_k_load64(uma_k_leaf(summary, UMA_FREE_PAGES, page)) &
+            uma_k_bits_between(page, end))
+            return 0;
+    }
+    return 1;
+}
+
+/* Begins a transit and takes the pages, several at a time. Returns 0 if all were free. Otherwise it
+ * stops, and returns the last batch's first page below a bit for each that it lost there. */
+UMA_K_SLOW uint64_t uma_k_take_pages(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    const uint64_t tail = uma_state_of_kind(UMA_TAIL);
+    uma_record_t *records = uma_k_record(heap, first);
+    uint32_t lost = 0;
+    uma_k_begin_transit(heap);
+    UMA_ROLLED
+    for (; first < end; first += UMA_K_SWAPS_IN_FLIGHT, records += UMA_K_SWAPS_IN_FLIGHT) {
+        uint32_t used = 0;
+        for (uint32_t i = 0; i < UMA_K_SWAPS_IN_FLIGHT; i++)
+            if (first + i < end)
+                used |= (uint32_t)(uma_k_cas64(&records[i].state, 0, tail) != 0) << i;
+        UMA_ROLLED
+        for (; used; used &= used - 1) {
+            uma_record_t *record = &records[uma_k_lowest_bit(used)];
+            if (!uma_k_take_page(record, uma_k_load64(&record->state), tail))
+                lost |= used & -used;
+        }
+        if (lost)
+            return (uint64_t)lost << 32 | first;
+    }
+    return 0;
+}
+
+/* Gives back what was won before, between and after the lost pages, and ends the transit. */
+UMA_K_FAST void uma_k_abandon_run(uma_heap_t *heap, uint32_t first, uint32_t end, uint64_t losses)
+{
+    const uint32_t batch = (uint32_t)losses;
+    end = batch + UMA_K_SWAPS_IN_FLIGHT < end ? batch + UMA_K_SWAPS_IN_FLIGHT : end;
+    UMA_ROLLED
+    for (uint32_t lost = (uint32_t)(losses >> 32); first < end; lost &= lost - 1) {
+        const uint32_t stop = lost ? batch + uma_k_lowest_bit(lost) : end;
+        if (first < stop)
+            uma_k_vacate(heap, first, stop);
+        first = stop + 1;
+    }
+    uma_k_end_transit(heap);
+}
+
+/* Ends the transit. The acquire pairs with the release before the frees that emptied the pages. */
+UMA_K_SLOW char *uma_k_complete_run(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uma_record_t *record = uma_k_record(heap, first);
+    uma_k_acquire();
+    uma_k_store32(&record->renewed, 1);
+    uma_k_or64(&record->state, uma_run_state(end - first));
+    uma_k_note_changed(heap, first, end);
+    UMA_ROLLED
+    for (uint32_t page = first; page < end; page = (page | 63) + 1)
+        uma_k_unlist(heap, UMA_FREE_PAGES, page, uma_k_bits_between(page, end));
+    uma_k_end_transit(heap);
+    return (char *)(uintptr_t)uma_k_page_address(heap, first);
+}
+
+/* Carries a streak of free pages down through the leaf that ends at `top`. Returns where a long
+ * enough one ends, or 0. */
+UMA_K_FAST uint32_t uma_k_follow_streak(uint64_t leaf, uint32_t top, uint32_t pages,
+                                        int32_t *streak)
+{
+    UMA_ROLLED
+    for (uint32_t left = 64;;) {
+        const uint32_t ones = uma_k_leading_zeros64(~leaf);
+        *streak += (int32_t)ones;
+        left -= ones;
+        if (*streak >= (int32_t)pages)
+            return top - 64 + left + (uint32_t)*streak;
+        if (!left)
+            return 0;
+        *streak = 0;
+        leaf <<= ones;
+        if (!leaf)
+            return 0;
+        left -= uma_k_leading_zeros64(leaf);
+        leaf <<= uma_k_leading_zeros64(leaf);
+    }
+}
+
+/* Where the highest stretch of so many listed pages below `top` ends, or 0. One that `top` cuts is
+ * passed over, so that a run never splits a stretch in two. */
+UMA_K_FAST uint32_t uma_k_find_stretch(uma_heap_t *heap, uint32_t top, uint32_t pages)
+{
+    int32_t streak = INT32_MIN;
+    UMA_ROLLED
+    while (top) {
+        const uint32_t bottom = (top - 1) / UMA_GROUP_PAGES * UMA_GROUP_PAGES;
+        uma_summary_t *summary =
+            uma_k_group_has_free_pages(heap, bottom) ? uma_k_summary(heap, bottom) : NULL;
+        const uint64_t branch = summary ? uma_k_load64(&summary->branches[UMA_FREE_PAGES]) : 0;
+        UMA_ROLLED
+        for (; top > bottom; top -= 64) {
+            if (!(branch << (63 - (top - 1) / 64 % 64))) {
+                streak = 0;
+                break;
+            }
+            const uint64_t leaf = branch & uma_k_bit64((top - 1) / 64)
+                                      ? uma_k_load64(uma_k_leaf(summary, UMA_FREE_PAGES, top - 1))
+                                      : 0;
+            const uint32_t end = uma_k_follow_streak(leaf, top, pages, &streak);
+            if (end)
+                return end;
+        }
+        top = bottom;
+    }
+    return 0;
+}
+
+UMA_K_FAST uint32_t uma_k_draw_run(uma_heap_t *heap, uint32_t pages)
+{
+    const uint64_t end = uma_k_add64(&heap->pool.run_ceiling, -(uint64_t)pages) - UMA_RUN_BIAS;
+    const int is_in_range =
+        end >= pages && end <= (uint64_t)heap->root_words * 64 * UMA_GROUP_PAGES;
+    return is_in_range && uma_k_all_are_listed_free(heap, (uint32_t)end - pages, (uint32_t)end)
+               ? (uint32_t)end
+               : 0;
+}
+
+/* Returns where a stretch ends, or 0. Lanes that have lost a race start at random, so that they
+ * spread over the stretches; the winner's ceiling lets their next tickets fill the rest of its own.
+ */
+UMA_K_FAST uint32_t uma_k_search_for_run(uma_heap_t *heap, uint32_t pages, int spreads)
+{
+    uint32_t transits = 0;
+    UMA_ROLLED
+    for (uint32_t pass = !spreads; pass <= UMA_K_PASSES; pass++) {
+        const uint32_t now = uma_k_count_transits(heap, pass > 1);
+        const uint64_t barren = uma_k_load64(&heap->pool.barren_run);
+        if (barren && barren >> 32 == now && pages >= (uint32_t)barren)
+            break;
+        if (pass > 1 && now == transits && now % 2 == 0) {
+            uma_k_store64(&heap->pool.barren_run, (uint64_t)now << 32 | pages);
+            break;
+        }
+        transits = now;
+        uint32_t leaves = uma_k_load32(&heap->group_count) * 64,
+                 fraction = uma_k_random(uma_k_lane());
+        if (pass == 0)
+            leaves = uma_k_choose(&fraction, leaves);
+        const uint32_t end = uma_k_find_stretch(heap, leaves * 64, pages);
+        if (end) {
+            uma_k_store64(&heap->pool.run_ceiling, UMA_RUN_BIAS + end - pages);
+            return end;
+        }
+    }
+    return 0;
+}
+
+/* Returns where a stretch ends, or 0. There is no use in searching while the room is growing. */
+UMA_K_SLOW uint32_t uma_k_find_run(uma_heap_t *heap, uint32_t pages, int may_search, int spreads)
+{
+    const uint32_t end = uma_k_draw_run(heap, pages);
+    return end || !may_search ? end : uma_k_search_for_run(heap, pages, spreads);
+}
+
+UMA_K_SLOW char *uma_k_take_run(uma_heap_t *heap, uint32_t pages)
+{
+    UMA_ROLLED
+    for (uint32_t round = 0; round < UMA_K_ROUNDS; round++) {
+        const uint32_t turn = uma_k_growth_turn(heap);
+        const uint32_t end = uma_k_find_run(heap, pages, turn % 2 == 0, round > 0);
+        if (end) {
+            const uint64_t losses = uma_k_take_pages(heap, end - pages, end);
+            if (!losses)
+                return uma_k_complete_run(heap, end - pages, end);
+            uma_k_abandon_run(heap, end - pages, end, losses);
+            uma_k_tidy(heap, UMA_FREE_PAGES,
+                       (uint32_t)losses + uma_k_lowest_bit((uint32_t)(losses >> 32)));
+        } else if (turn % 2 || uma_k_may_grow(heap, pages)) {
+            uma_k_grow(heap, turn, pages);
+        } else {
+            break;
+        }
+    }
+    return NULL;
+}
+
+#endif

@@ -1,0 +1,240 @@
+/* Sets of pages, so that finding a page, or learning that there is none, takes a few loads however
+ * large the heap is. Each size class has the set of its open pages, and one more holds the free
+ * pages. A set is a tree of bits: a root for each group, a branch for each leaf, a leaf bit for
+ * each page.
+ *
+ * A set may hold pages that do not belong there: the page's state decides, and whoever finds a
+ * stale bit clears it. A set never lacks a page except during a *transit*.
+ *
+ * Why no bit is lost. Listing updates the child, acquires, and then looks at the parent. Pruning
+ * clears the parent, releases, and then updates the child with a change of nothing. The two updates
+ * of the child come in some order. If the pruner's is later, it sees the child's bit and restores
+ * the parent. If the lister's is later, its acquire pairs with the pruner's release, so it sees the
+ * parent clear and sets it. pages.h does the same between a page's flags and its leaf bit.
+ *
+ * Transits. Between clearing a bit and restoring it, or between setting a flag and its bit, a page
+ * is hidden. Such steps are counted: the high half of a stripe's `transits` counts those begun, and
+ * the low half those under way. A search that found nothing is believed if none was under way
+ * before it and none has begun since. The release after a transit's start pairs with the acquire
+ * after a search, and the release before its end with the acquire before a search. */
+#ifndef UMARENA_KERNEL_SETS_H
+#define UMARENA_KERNEL_SETS_H
+
+#include "layout.h"
+#include "warp.h"
+
+/* A pick may give the first in place of a page's number, or the second added to that of a leaf's
+ * first page. */
+#define UMA_K_SET_IS_EMPTY 0xFFFFFFFFu
+#define UMA_K_EMPTY_LEAF 0x80000000u
+
+enum { UMA_K_TRANSIT_POLLS = 256 };
+
+UMA_K_FAST uint32_t uma_k_stripe(void)
+{
+    return uma_k_thread_block() % UMA_STRIPES;
+}
+
+/* ---- From a page's number to its parts. Hear of the page, and acquire, first. ---- */
+
+UMA_K_FAST uint32_t uma_k_root_words(const uma_heap_t *heap)
+{
+    return uma_k_cached_load32(&heap->root_words);
+}
+
+UMA_K_FAST uma_group_t *uma_k_group(uma_heap_t *heap, uint32_t page)
+{
+    return &uma_groups(heap, uma_k_root_words(heap))[page >> UMA_GROUP_SHIFT];
+}
+
+UMA_K_FAST uma_record_t *uma_k_record(uma_heap_t *heap, uint32_t page)
+{
+    return (uma_record_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, page)->records) +
+           page % UMA_GROUP_PAGES;
+}
+
+UMA_K_FAST uint64_t uma_k_page_address(uma_heap_t *heap, uint32_t page)
+{
+    return uma_k_load64(&uma_k_group(heap, page)->address) +
+           (page % UMA_GROUP_PAGES << UMA_PAGE_SHIFT);
+}
+
+UMA_K_FAST uma_summary_t *uma_k_summary(uma_heap_t *heap, uint32_t page)
+{
+    return (uma_summary_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, page)->summary);
+}
+
+UMA_K_FAST uint64_t *uma_k_leaf(uma_summary_t *summary, uint32_t set, uint32_t page)
+{
+    return &summary->leaves[set][page / 64 % 64];
+}
+
+UMA_K_FAST uint64_t *uma_k_root(uma_heap_t *heap, uint32_t set, uint32_t page)
+{
+    return uma_roots(heap, uma_k_root_words(heap), set) + (page >> UMA_GROUP_SHIFT) / 64;
+}
+
+/* ---- Transits ---- */
+
+UMA_K_FAST void uma_k_begin_transit(uma_heap_t *heap)
+{
+    uma_k_add64(&heap->counts[uma_k_stripe()].transits, ((uint64_t)1 << 32) + 1);
+    uma_k_release();
+}
+
+UMA_K_FAST void uma_k_end_transit(uma_heap_t *heap)
+{
+    uma_k_release();
+    uma_k_add64(&heap->counts[uma_k_stripe()].transits, ~(uint64_t)0);
+}
+
+/* Twice the number begun, plus one if any is under way. If asked, it first waits for a bounded time
+ * for a moment with none. */
+UMA_K_FAST uint32_t uma_k_count_transits(const uma_heap_t *heap, int waits)
+{
+    UMA_ROLLED
+    for (uint32_t polls = waits ? UMA_K_TRANSIT_POLLS : 1;; uma_k_pause()) {
+        uint64_t sum = 0;
+        uma_k_acquire();
+        UMA_ROLLED
+        for (const uma_counts_t *counts = heap->counts; counts < heap->counts + UMA_STRIPES;
+             counts += 4)
+            sum += uma_k_load64(&counts[0].transits) + uma_k_load64(&counts[1].transits) +
+                   uma_k_load64(&counts[2].transits) + uma_k_load64(&counts[3].transits);
+        uma_k_acquire();
+        if (!(uint32_t)sum || !--polls)
+            return (uint32_t)(sum >> 32) * 2 + ((uint32_t)sum != 0);
+    }
+}
+
+/* ---- Listing and pruning, both within a transit ---- */
+
+UMA_K_FAST void uma_k_set_missing(uint64_t *word, uint64_t bits)
+{
+    if (~uma_k_load64(word) & bits)
+        uma_k_or64(word, bits);
+}
+
+/* After leaves of one group have gained bits. */
+UMA_K_FAST void uma_k_list_leaves(uma_heap_t *heap, uma_summary_t *summary, uint32_t set,
+                                  uint32_t page, uint64_t leaves)
+{
+    uma_k_acquire();
+    uma_k_set_missing(&summary->branches[set], leaves);
+    uma_k_acquire();
+    uma_k_set_missing(uma_k_root(heap, set, page), uma_k_bit64(page >> UMA_GROUP_SHIFT));
+}
+
+UMA_K_FAST void uma_k_list(uma_heap_t *heap, uint32_t set, uint32_t page)
+{
+    uma_summary_t *summary = uma_k_summary(heap, page);
+    uma_k_or64(uma_k_leaf(summary, set, page), uma_k_bit64(page));
+    uma_k_list_leaves(heap, summary, set, page, uma_k_bit64(page / 64));
+}
+
+UMA_K_FAST void uma_k_list_free_stretch(uma_heap_t *heap, uint32_t first, uint32_t end)
+{
+    uint64_t leaves = 0;
+    UMA_ROLLED
+    for (uint32_t page = first; page < end; page = (page | 63) + 1) {
+        uma_summary_t *summary = uma_k_summary(heap, page);
+        uma_k_or64(uma_k_leaf(summary, UMA_FREE_PAGES, page), uma_k_bits_between(page, end));
+        leaves |= uma_k_bit64(page / 64);
+        if (leaves >> 63 || (page | 63) + 1 >= end) {
+            uma_k_list_leaves(heap, summary, UMA_FREE_PAGES, page, leaves);
+            leaves = 0;
+        }
+    }
+}
+
+/* False if the child has a bit after all. */
+UMA_K_FAST int uma_k_prune_bit(uint64_t *parent, uint64_t bit, uint64_t *child)
+{
+    uma_k_and64(parent, ~bit);
+    uma_k_release();
+    if (!uma_k_or64(child, 0))
+        return 1;
+    uma_k_or64(parent, bit);
+    return 0;
+}
+
+/* Call when the page's leaf seems empty. */
+UMA_K_FAST void uma_k_prune(uma_heap_t *heap, uint32_t set, uint32_t page)
+{
+    uma_summary_t *summary = uma_k_summary(heap, page);
+    uint64_t *branch = &summary->branches[set];
+    const int is_pruned =
+        uma_k_prune_bit(branch, uma_k_bit64(page / 64), uma_k_leaf(summary, set, page));
+    uma_k_acquire();
+    if (!is_pruned)
+        uma_k_set_missing(uma_k_root(heap, set, page), uma_k_bit64(page >> UMA_GROUP_SHIFT));
+    else if (!uma_k_load64(branch))
+        uma_k_prune_bit(uma_k_root(heap, set, page), uma_k_bit64(page >> UMA_GROUP_SHIFT), branch);
+}
+
+/* Clears bits of the page's leaf, and returns those that were set. */
+UMA_K_FAST uint64_t uma_k_unlist(uma_heap_t *heap, uint32_t set, uint32_t page, uint64_t bits)
+{
+    const uint64_t before = uma_k_and64(uma_k_leaf(uma_k_summary(heap, page), set, page), ~bits);
+    if (!(before & ~bits))
+        uma_k_prune(heap, set, page);
+    return before & bits;
+}
+
+/* ---- Looking ---- */
+
+UMA_K_FAST uint32_t uma_k_root_words_in_use(const uma_heap_t *heap)
+{
+    return (uma_k_load32(&heap->group_count) + 63) / 64;
+}
+
+UMA_K_FAST int uma_k_set_has_pages(uma_heap_t *heap, uint32_t set)
+{
+    const uint64_t *roots = uma_roots(heap, uma_k_root_words(heap), set);
+    const uint32_t words = uma_k_root_words_in_use(heap);
+    uint64_t any = uma_k_load64(roots);
+    UMA_ROLLED
+    for (uint32_t word = 1; word < words; word++)
+        any |= uma_k_load64(&roots[word]);
+    return any != 0;
+}
+
+/* *fraction, out of 2^32, chooses among `count` things, and is left ready for the next choice. */
+UMA_K_FAST uint32_t uma_k_choose(uint32_t *fraction, uint32_t count)
+{
+    const uint64_t scaled = (uint64_t)*fraction * count;
+    *fraction = (uint32_t)scaled;
+    return (uint32_t)(scaled >> 32);
+}
+
+UMA_K_FAST uint32_t uma_k_choose_bit(uint32_t *fraction, uint64_t bits)
+{
+    return bits ? uma_k_nth_bit64(bits, uma_k_choose(fraction, uma_k_count_bits64(bits))) : 0;
+}
+
+/* A page of the set: the lowest for a fraction of 0, and one at random for a random one. A leaf is
+ * empty while another lane is about to prune it. */
+UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction)
+{
+    const uint64_t *roots = uma_roots(heap, uma_k_root_words(heap), set);
+    const uint32_t words = uma_k_root_words_in_use(heap);
+    uint32_t word = uma_k_choose(&fraction, words);
+    uint64_t bits = 0;
+    UMA_ROLLED
+    for (uint32_t left = words; left; left--) {
+        bits = uma_k_load64(&roots[word]);
+        if (bits)
+            break;
+        word = word + 1 < words ? word + 1 : 0;
+    }
+    if (!bits)
+        return UMA_K_SET_IS_EMPTY;
+    uma_k_acquire();
+    uint32_t page = (word * 64 + uma_k_choose_bit(&fraction, bits)) << UMA_GROUP_SHIFT;
+    uma_summary_t *summary = uma_k_summary(heap, page);
+    page += 64 * uma_k_choose_bit(&fraction, uma_k_load64(&summary->branches[set]));
+    bits = uma_k_load64(uma_k_leaf(summary, set, page));
+    return page + (bits ? uma_k_choose_bit(&fraction, bits) : UMA_K_EMPTY_LEAF);
+}
+
+#endif

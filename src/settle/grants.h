@@ -1,0 +1,15 @@
+/* The host's half of a room that grows inside a launch (kernel/growth.h). */
+#ifndef UMA_SETTLE_GRANTS_H
+#define UMA_SETTLE_GRANTS_H
+
+#include "settle/state.h"
+
+bool uma_room_can_grow(const uma_arena_t *arena);
+
+/* Needs no lock. */
+bool uma_kernel_is_asking(const uma_arena_t *arena);
+
+/* Grants pages, or refuses. For the service thread, which holds or has borrowed the arena. */
+void uma_answer_kernel(uma_arena_t *arena);
+
+#endif

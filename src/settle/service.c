@@ -1,0 +1,172 @@
+#include "settle/service.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "gpu/loan.h"
+#include "gpu/state.h"
+#include "settle/grants.h"
+#include "settle/shortfall.h"
+
+/* Requests come in bursts, so the pause between looks starts short after each. A wake-up costs some
+ * 10 us, which makes the usual pause about 1% of a core. An arena that takes bare launches is
+ * watched for its whole life, so while the host owns all such arenas the pause grows further. */
+enum {
+    SHORTEST_PAUSE_NS = 20 * 1000,
+    USUAL_PAUSE_NS = 1000 * 1000,
+    IDLE_PAUSE_NS = 20 * 1000 * 1000,
+    PAUSES_TO_LINGER = 100
+};
+
+typedef enum phase { ABSENT, RUNNING, ENDED, SHUT_DOWN } phase_t;
+
+static struct {
+    uma_mutex_t lock;
+    uma_arena_t *watched;
+    phase_t phase; /* a thread that has ended is still to be joined */
+    pthread_t thread;
+    bool stops_at_exit;
+} service = {.lock = UMA_MUTEX(UMA_SERVICE_RANK)};
+
+void uma_service_lock(void)
+{
+    uma_mutex_lock(&service.lock);
+}
+
+void uma_service_unlock(void)
+{
+    uma_mutex_unlock(&service.lock);
+}
+
+static void set_attended(const uma_arena_t *arena, bool is_attended)
+{
+    __atomic_store_n(&arena->gpu->kernels.mailbox->is_attended, is_attended, __ATOMIC_RELAXED);
+}
+
+/* Leaves the mailboxes alone: the child shares them with its parent. */
+void uma_service_forget(void)
+{
+    for (uma_arena_t *arena = service.watched; arena; arena = arena->settle->next_watched)
+        arena->settle->is_watched = false;
+    service.watched = NULL;
+    if (service.phase != SHUT_DOWN)
+        service.phase = ABSENT;
+}
+
+/* An arena cannot leave the list while it is held or borrowed, so the list's lock can go meanwhile.
+ */
+static bool try_to_answer(uma_arena_t *arena)
+{
+    const bool is_borrowed = uma_borrow(arena);
+    if (!is_borrowed && !uma_mutex_try(&arena->lock))
+        return false;
+    uma_service_unlock();
+    uma_answer_kernel(arena);
+    if (is_borrowed)
+        uma_hand_back(arena);
+    else
+        uma_mutex_unlock(&arena->lock);
+    uma_service_lock();
+    return true;
+}
+
+/* Answers one kernel at most, and returns the longest pause that may follow. */
+static long look(void)
+{
+    long longest = service.watched ? IDLE_PAUSE_NS : USUAL_PAUSE_NS;
+    for (uma_arena_t *arena = service.watched; arena; arena = arena->settle->next_watched) {
+        if (arena->owner == ARENA_ON_DEVICE && longest > USUAL_PAUSE_NS)
+            longest = USUAL_PAUSE_NS;
+        if (!uma_kernel_is_asking(arena))
+            continue;
+        longest = SHORTEST_PAUSE_NS;
+        if (try_to_answer(arena))
+            break;
+    }
+    return longest;
+}
+
+static void *serve(void *unused)
+{
+    (void)unused;
+    pthread_setname_np(pthread_self(), "umarena");
+    long pause = USUAL_PAUSE_NS;
+    uma_service_lock();
+    for (int idle_pauses = 0; service.phase == RUNNING;) {
+        const long longest = look();
+        idle_pauses = service.watched ? 0 : idle_pauses + 1;
+        if (idle_pauses > PAUSES_TO_LINGER && service.phase == RUNNING)
+            service.phase = ENDED;
+        if (service.phase != RUNNING)
+            break;
+        uma_service_unlock();
+        pause = pause + pause / 8 < longest ? pause + pause / 8 : longest;
+        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+        uma_service_lock();
+    }
+    uma_service_unlock();
+    return NULL;
+}
+
+/* Registered after CUDA has started, so it runs before CUDA's own clean-up. */
+static void shut_down(void)
+{
+    uma_service_lock();
+    const bool has_thread = service.phase == RUNNING || service.phase == ENDED;
+    service.phase = SHUT_DOWN;
+    for (uma_arena_t *arena = service.watched; arena; arena = arena->settle->next_watched)
+        set_attended(arena, false);
+    uma_service_unlock();
+    if (has_thread)
+        pthread_join(service.thread, NULL);
+}
+
+/* The thread inherits a full mask, so no signal reaches it even as it starts. */
+static int start(void)
+{
+    if (service.phase == ENDED)
+        pthread_join(service.thread, NULL);
+    if (!service.stops_at_exit)
+        service.stops_at_exit = atexit(shut_down) == 0;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(&service.thread, NULL, serve, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    service.phase = error ? ABSENT : RUNNING;
+    return error;
+}
+
+void uma_stop_watching(uma_arena_t *arena)
+{
+    if (!arena->settle->is_watched)
+        return;
+    uma_service_lock();
+    uma_arena_t **link = &service.watched;
+    while (*link != arena)
+        link = &(*link)->settle->next_watched;
+    *link = arena->settle->next_watched;
+    arena->settle->is_watched = false;
+    set_attended(arena, false);
+    uma_service_unlock();
+}
+
+void uma_update_service(uma_arena_t *arena)
+{
+    if (!uma_kernels_may_run(arena) || !uma_room_can_grow(arena)) {
+        uma_stop_watching(arena);
+        return;
+    }
+    uma_service_lock();
+    if (!arena->settle->is_watched) {
+        arena->settle->next_watched = service.watched;
+        service.watched = arena;
+        arena->settle->is_watched = true;
+    }
+    const int error = service.phase == ABSENT || service.phase == ENDED ? start() : 0;
+    set_attended(arena, service.phase == RUNNING);
+    uma_service_unlock();
+    if (uma_system_status(error, "starting the thread that answers kernels"))
+        uma_note_refusal(arena);
+}

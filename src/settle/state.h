@@ -1,0 +1,23 @@
+/* The settle layer's part of an arena. */
+#ifndef UMA_SETTLE_STATE_H
+#define UMA_SETTLE_STATE_H
+
+#include "core/arena.h"
+
+/* Why kernels have been getting NULL, until that is reported. */
+typedef struct uma_shortfall {
+    size_t failures, failed_bytes, largest_failure, classes;
+    bool went_unanswered, met_foreign_kernel;
+    char refusal[UMA_MESSAGE_BYTES / 2]; /* why the room could not grow, or empty */
+} uma_shortfall_t;
+
+typedef struct uma_settle_state {
+    uma_shortfall_t shortfall;
+    size_t peak_pages;
+    uint64_t waited_nanoseconds;
+    size_t growth_limit;       /* as kernels were last told */
+    bool is_watched;           /* by the service thread */
+    uma_arena_t *next_watched; /* under the service's lock */
+} uma_settle_state_t;
+
+#endif
