@@ -1,6 +1,7 @@
 /* All that kernels agree on about a page is one 64-bit word, its state:
  *
- *     bits 32-63  a small page: its address / 64 KiB. A run's first page: the run's pages
+ *     bits 32-63  a small page: its address / 64 KiB. A run's first page: the run's pages.
+ *                 A slab's page: its place in the slab
  *     bits 26-31  the kind
  *     bits 23-25  a small page: the stripe whose bin gets the credit for its frees
  *     bits 20-22  three flags
@@ -23,8 +24,8 @@
 
 #include "sizes.h"
 
-/* Kinds. Those between UMA_VACANT and UMA_TAIL are small pages: the size class plus one. */
-enum { UMA_VACANT = 0, UMA_TAIL = 62, UMA_RUN = 63 };
+/* Kinds. A small page's is its size class plus one, and a slab's is its class plus UMA_SLAB. */
+enum { UMA_VACANT = 0, UMA_SLAB = UMA_CLASSES + 1, UMA_TAIL = 62, UMA_RUN = 63 };
 
 enum {
     UMA_CLAIMS = (1 << 20) - 1, /* more than a page's blocks and a GPU's resident threads */
@@ -52,6 +53,11 @@ UMA_SHARED_FUNCTION uint64_t uma_run_state(size_t pages)
     return (uint64_t)pages << 32 | uma_state_of_kind(UMA_RUN);
 }
 
+UMA_SHARED_FUNCTION uint64_t uma_slab_state(uint32_t slab_class, uint32_t place)
+{
+    return (uint64_t)place << 32 | uma_state_of_kind(UMA_SLAB + slab_class);
+}
+
 UMA_SHARED_FUNCTION uint32_t uma_kind(uint64_t state)
 {
     return (uint32_t)state >> UMA_KIND_SHIFT;
@@ -66,6 +72,22 @@ UMA_SHARED_FUNCTION uint32_t uma_state_class(uint64_t state)
 UMA_SHARED_FUNCTION int uma_is_small(uint64_t state)
 {
     return uma_state_class(state) < UMA_CLASSES;
+}
+
+/* UMA_SLAB_CLASSES or more unless the page is a slab's. */
+UMA_SHARED_FUNCTION uint32_t uma_state_slab_class(uint64_t state)
+{
+    return uma_kind(state) - UMA_SLAB;
+}
+
+UMA_SHARED_FUNCTION int uma_is_slab(uint64_t state)
+{
+    return uma_state_slab_class(state) < UMA_SLAB_CLASSES;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_place_in_slab(uint64_t state)
+{
+    return (uint32_t)(state >> 32);
 }
 
 UMA_SHARED_FUNCTION uint32_t uma_state_stripe(uint64_t state)
@@ -104,6 +126,10 @@ UMA_SHARED_FUNCTION size_t uma_block_bytes(uint64_t state, uint32_t offset)
 {
     if (uma_kind(state) == UMA_RUN)
         return offset ? 0 : (size_t)uma_run_pages(state) << UMA_PAGE_SHIFT;
+    if (uma_is_slab(state)) {
+        const uint32_t block_bytes = uma_slab_block_bytes(uma_state_slab_class(state));
+        return (uma_place_in_slab(state) * UMA_PAGE_BYTES + offset) % block_bytes ? 0 : block_bytes;
+    }
     if (!uma_is_small(state))
         return 0;
     const uint32_t bytes = uma_class_bytes(uma_state_class(state));
@@ -111,7 +137,8 @@ UMA_SHARED_FUNCTION size_t uma_block_bytes(uint64_t state, uint32_t offset)
     return start == offset && offset + bytes <= UMA_PAGE_BYTES ? bytes : 0;
 }
 
-/* A shape tells kernels what a page of the host's holds: the kind, above a run's pages. It is 0
+/* A shape tells kernels what a page of the host's holds: the kind, above a run's pages or the place
+ * in a slab. It is 0
  * for every other page. */
 UMA_SHARED_FUNCTION uint32_t uma_shape_of(uint64_t state)
 {

@@ -66,6 +66,39 @@ UMA_SHARED_FUNCTION uint32_t uma_class_blocks(uint32_t size_class)
     return uma_blocks_in(size_class, UMA_PAGE_BYTES);
 }
 
+/* Some sizes would leave more than a quarter of their pages empty. Such blocks share a *slab* of
+ * three or five pages, which they fill exactly: 24, 40, 48, 80, 96 and 160 KiB. The first few of
+ * each size do without, so that a lone block does not take a whole slab. */
+enum { UMA_SLAB_CLASSES = 6, UMA_SLAB_UNIT = 8192, UMA_BLOCKS_BEFORE_SLABS = 4 };
+
+UMA_SHARED_FUNCTION uint32_t uma_slab_pages(uint32_t slab_class)
+{
+    return slab_class % 2 ? 5 : 3;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_slab_blocks(uint32_t slab_class)
+{
+    return 8u >> slab_class / 2;
+}
+
+UMA_SHARED_FUNCTION uint32_t uma_slab_block_bytes(uint32_t slab_class)
+{
+    return uma_slab_pages(slab_class) * UMA_SLAB_UNIT << slab_class / 2;
+}
+
+/* UMA_SLAB_CLASSES for a size that needs no slab. */
+UMA_SHARED_FUNCTION uint32_t uma_slab_class_of(size_t size)
+{
+    const uint32_t units = size > 20 * UMA_SLAB_UNIT ? 0 : ((uint32_t)size + 4095) / 4096;
+    if (units == 6)
+        return 0;
+    if (units > 8 && units <= 12)
+        return units <= 10 ? 1 : 2;
+    if (units > 16 && units <= 24)
+        return units <= 20 ? 3 : 4;
+    return units > 32 ? 5 : (uint32_t)UMA_SLAB_CLASSES;
+}
+
 UMA_SHARED_FUNCTION size_t uma_pages_for(size_t bytes)
 {
     return (bytes + UMA_PAGE_BYTES - 1) >> UMA_PAGE_SHIFT;
