@@ -20,8 +20,11 @@
 #ifndef UMARENA_ARENA_H
 #define UMARENA_ARENA_H
 
+/* NVRTC has no standard headers, and refuses to read what is host only. */
+#ifndef __CUDACC_RTC__
 #include <stddef.h>
 #include <stdio.h>
+#endif
 
 #include "version.h"
 
@@ -121,7 +124,7 @@ typedef struct arena_stats {
     size_t kernel_bytes;      /* the room that hand-over and sync restore */
     size_t max_bytes;
     size_t segments;
-    size_t kernel_peak_bytes;        /* the most that kernels' pages held at any hand-over or sync */
+    size_t kernel_peak_bytes; /* the most that kernels' pages held at any hand-over or sync */
     size_t kernel_wait_microseconds; /* that kernels have waited for the room to grow */
     size_t spare[6];
 } arena_stats_t;
@@ -139,6 +142,7 @@ typedef struct arena_escape {
 typedef void (*arena_error_handler_t)(arena_status_t status, const char *message, void *context);
 
 /* ---- Arenas (host only) ---- */
+#ifndef __CUDACC_RTC__
 
 /* Makes an arena on the current GPU, owned by the host. NULL options mean defaults. A backend asked
  * for by name never falls back. errno: EINVAL, ENOMEM, ENOTSUP or EIO. */
@@ -167,6 +171,8 @@ const char *arena_backend_reason(arena_t *arena);
 /* The arena's GPU, or -1. */
 int arena_device(arena_t *arena);
 
+#endif
+
 /* ---- Blocks (host and kernels) ----
  *
  * On the host, failure sets errno: ENOMEM, EINVAL, EBUSY while the GPU owns a mirror or a debug
@@ -191,8 +197,14 @@ ARENA_BOTH_SIDES char *arena_strdup(arena_t *arena, const char *text);
 ARENA_BOTH_SIDES void *arena_memdup(arena_t *arena, const void *bytes, size_t size);
 
 /* Typed, zeroed and aligned for T. */
+#ifdef __CUDACC_RTC__
+extern "C++" template <class T> using uma_pointer_to = T *;
+#define ARENA_NEW(arena, T, count)                                                                 \
+    ((uma_pointer_to<T>)arena_aligned_calloc((arena), alignof(T), (count), sizeof(T)))
+#else
 #define ARENA_NEW(arena, T, count)                                                                 \
     ((__typeof__(T) *)arena_aligned_calloc((arena), __alignof__(T), (count), sizeof(T)))
+#endif
 
 /* Either side frees either side's blocks; memory that crossed sides is reusable after the next
  * hand-over or sync. The host may free whoever owns the arena, and makes no CUDA call to do it.
@@ -206,6 +218,7 @@ ARENA_BOTH_SIDES size_t arena_usable_size(arena_t *arena, const void *block);
  *
  * These refuse a capturing stream before changing anything. A stream given to them must exist until
  * the arena is back on the host, reset or destroyed. */
+#ifndef __CUDACC_RTC__
 
 /* Exclusive. Gives the arena to the GPU in stream order. Call it for each stream that will use the
  * arena: a repeat copies nothing and orders that stream after the transfer. */
@@ -298,6 +311,8 @@ static __inline__ arena_stream_t uma_callers_stream(arena_stream_t stream)
 #define arena_prefetch(a, p, n, side, stream)                                                      \
     arena_prefetch(a, p, n, side, uma_callers_stream(stream))
 #endif
+
+#endif /* __CUDACC_RTC__ */
 
 #ifdef __cplusplus
 }

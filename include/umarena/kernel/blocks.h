@@ -10,7 +10,7 @@ struct arena;
 
 UMA_K_FAST uma_heap_t *uma_k_heap(struct arena *arena)
 {
-    return (uma_heap_t *)(void *)((char *)arena - offsetof(uma_heap_t, handle));
+    return (uma_heap_t *)(void *)((char *)arena - UMA_OFFSET(uma_heap_t, handle));
 }
 
 /* False if the library has another layout. Read the stripe's other fields first, so that the loads

@@ -54,4 +54,13 @@ UMA_K_ENTRY size_t arena_usable_size(arena_t *arena, const void *block)
     return uma_k_usable_size(arena, block);
 }
 
+#ifdef __CUDACC_RTC__ /* see types.h */
+#undef int32_t
+#undef uint32_t
+#undef int64_t
+#undef uint64_t
+#undef uintptr_t
+#undef __asm__
+#endif
+
 #endif

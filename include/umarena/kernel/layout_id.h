@@ -5,7 +5,8 @@
 
 /* Each field has a weight of its own, so that two cannot change places unnoticed. */
 #define UMA_AT(weight, type, field)                                                                \
-    ((uint64_t)offsetof(uma_##type##_t, field) * (2 * (weight) + 1) * 0x9E3779B1u * ((weight) + 97))
+    ((uint64_t)UMA_OFFSET(uma_##type##_t, field) * (2 * (weight) + 1) * 0x9E3779B1u *              \
+     ((weight) + 97))
 
 /* clang-format off */
 #define UMA_LAYOUT_SUM ( \
@@ -55,13 +56,13 @@ enum { UMA_LAYOUT = UMA_LAYOUT_VERSION << 24 | (int)(UMA_LAYOUT_SUM % 16777213) 
 #endif
 
 UMA_PIN(sizeof(uma_stripe_t) == 128 && sizeof(uma_first_stripe_t) == 128);
-UMA_PIN(offsetof(uma_stripe_t, layout) == 0 && offsetof(uma_stripe_t, entered) == 4);
-UMA_PIN(offsetof(uma_first_stripe_t, foreign_kernel) == 20);
-UMA_PIN(offsetof(uma_heap_t, handle) - offsetof(uma_heap_t, stripes) == 1024);
-UMA_PIN(offsetof(uma_heap_t, bins) - offsetof(uma_heap_t, handle) >= UMA_FIRST_RELEASE_BYTES);
+UMA_PIN(UMA_OFFSET(uma_stripe_t, layout) == 0 && UMA_OFFSET(uma_stripe_t, entered) == 4);
+UMA_PIN(UMA_OFFSET(uma_first_stripe_t, foreign_kernel) == 20);
+UMA_PIN(UMA_OFFSET(uma_heap_t, handle) - UMA_OFFSET(uma_heap_t, stripes) == 1024);
+UMA_PIN(UMA_OFFSET(uma_heap_t, bins) - UMA_OFFSET(uma_heap_t, handle) >= UMA_FIRST_RELEASE_BYTES);
 /* Words that are loaded four at a time, and tables that are cleared a grain at a time. */
-UMA_PIN(offsetof(uma_record_t, bits) % 16 == 0 && sizeof(uma_record_t) % 32 == 0);
-UMA_PIN(sizeof(uma_summary_t) % 128 == 0 && offsetof(uma_heap_t, handle) % 128 == 0);
+UMA_PIN(UMA_OFFSET(uma_record_t, bits) % 16 == 0 && sizeof(uma_record_t) % 32 == 0);
+UMA_PIN(sizeof(uma_summary_t) % 128 == 0 && UMA_OFFSET(uma_heap_t, handle) % 128 == 0);
 UMA_PIN((int)UMA_CLASSES < (int)UMA_TAIL && UMA_STRIPES == 8);
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef UMARENA_KERNEL_MACHINE_H
 #define UMARENA_KERNEL_MACHINE_H
 
-#include <stdint.h>
+#include "types.h"
 
 #define UMA_K_FAST static __device__ __forceinline__
 /* Out of line, so that rare paths cost a calling kernel neither registers nor code per call. */
@@ -135,8 +135,9 @@ UMA_K_FAST uint32_t uma_k_leading_zeros64(uint64_t bits)
 
 /* ---- Device memory. All relaxed; the read-modify-writes return the old value. ---- */
 
-/* Spares each access the test for shared and local memory. */
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1103 && !defined(__CUDACC_DEBUG__)
+/* Spares each access the test for shared and local memory. NVRTC 11 would warn of each. */
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1103 && !defined(__CUDACC_DEBUG__) &&     \
+    !(defined(__CUDACC_RTC__) && __CUDACC_VER_MAJOR__ < 12)
 #define UMA_K_IS_GLOBAL(word) __builtin_assume(__isGlobal(word))
 #else
 #define UMA_K_IS_GLOBAL(word) ((void)0)

@@ -153,7 +153,7 @@ UMA_K_FAST uint32_t uma_k_follow_streak(uint64_t leaf, uint32_t top, uint32_t pa
  * passed over, so that a run never splits a stretch in two. */
 UMA_K_FAST uint32_t uma_k_find_stretch(uma_heap_t *heap, uint32_t top, uint32_t pages)
 {
-    int32_t streak = INT32_MIN;
+    int32_t streak = -0x7FFFFFFF - 1;
     UMA_ROLLED
     while (top) {
         const uint32_t bottom = (top - 1) / UMA_GROUP_PAGES * UMA_GROUP_PAGES;

@@ -2,8 +2,7 @@
 #ifndef UMARENA_KERNEL_SIZES_H
 #define UMARENA_KERNEL_SIZES_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "types.h"
 
 #ifndef UMA_SHARED_FUNCTION
 #define UMA_SHARED_FUNCTION static inline __attribute__((unused))
