@@ -100,8 +100,8 @@ typedef enum arena_flag {
     ARENA_UNTRACKED = 0x40000  /* do not describe blocks to ASan, valgrind or compute-sanitizer */
 } arena_flag_t;
 
-/* Zero means the default. ARENA_BACKEND, ARENA_MAX_BYTES, ARENA_KERNEL_BYTES and ARENA_DEBUG in the
- * environment set what the program leaves at zero. */
+/* Zero means the default. ARENA_BACKEND, ARENA_MAX_BYTES, ARENA_KERNEL_BYTES and the flags' names
+ * in the environment set what the program leaves at zero. */
 typedef struct arena_options {
     arena_backend_t backend;
     size_t max_bytes;    /* default: the GPU's memory, or the host's for host and pinned arenas */

@@ -56,10 +56,13 @@ static void choose_safeguards(uma_arena_t *arena, unsigned flags)
         arena->seal_flags |= UMA_VERIFY_REDZONES;
 }
 
-static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *settings)
+static arena_status_t choose_sizes(uma_arena_t *arena, arena_options_t *settings,
+                                   uma_shares_t shares)
 {
     const bool on_gpu = arena->backend->migrates || arena->backend->has_two_copies;
     const size_t machine = on_gpu ? arena->choice.gpu.bytes : uma_os_memory_bytes();
+    if (!settings->max_bytes)
+        settings->max_bytes = uma_share_of(shares.max_bytes, machine);
     arena->max_bytes =
         uma_min(settings->max_bytes ? settings->max_bytes : machine, UMA_MAX_REQUEST);
     if (arena->max_bytes < UMA_PAGE_BYTES)
@@ -67,6 +70,8 @@ static arena_status_t choose_sizes(uma_arena_t *arena, const arena_options_t *se
                         "max_bytes (ARENA_MAX_BYTES) is %s, less than one page: give at least 64 "
                         "KiB, or 0 for the default",
                         UMA_BYTES(arena->max_bytes));
+    if (!settings->kernel_bytes)
+        settings->kernel_bytes = uma_share_of(shares.kernel_bytes, arena->max_bytes);
     if (settings->kernel_bytes > arena->max_bytes)
         return uma_fail(settings->max_bytes ? ARENA_ERR_INVALID : ARENA_ERR_OUT_OF_MEMORY,
                         "kernel_bytes (ARENA_KERNEL_BYTES) is %s, past max_bytes "
@@ -157,8 +162,9 @@ static void dismantle(uma_arena_t *arena)
 arena_t *arena_create(const arena_options_t *options)
 {
     arena_options_t settings;
+    uma_shares_t shares;
     uma_choice_t choice = {0};
-    arena_status_t status = uma_read_settings(options, &settings);
+    arena_status_t status = uma_read_settings(options, &settings, &shares);
     if (!status)
         status = uma_prepare_for_fork();
     if (!status)
@@ -181,7 +187,7 @@ arena_t *arena_create(const arena_options_t *options)
                            .settle = &whole->settle};
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);
-    status = choose_sizes(arena, &settings);
+    status = choose_sizes(arena, &settings, shares);
     if (!status && uma_has_gpu(arena))
         status = start_on_gpu(arena);
     else if (!status)

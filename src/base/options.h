@@ -2,14 +2,19 @@
 #ifndef UMA_BASE_OPTIONS_H
 #define UMA_BASE_OPTIONS_H
 
-#include <stdbool.h>
 #include <umarena/arena.h>
 
-arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *settings);
+/* Sizes that were given as percentages, here as fractions, or 0. Their fields in the settings stay
+ * zero, as the whole is known only once the backend is chosen. */
+typedef struct uma_shares {
+    double max_bytes;    /* of its default */
+    double kernel_bytes; /* of max_bytes */
+} uma_shares_t;
 
-/* Each reads a value as people type it, and returns false if it cannot. */
-bool uma_parse_bytes(const char *text, size_t *bytes);
-bool uma_parse_backend(const char *text, arena_backend_t *backend);
-bool uma_parse_switch(const char *text, bool *on);
+arena_status_t uma_read_settings(const arena_options_t *given, arena_options_t *settings,
+                                 uma_shares_t *shares);
+
+/* In bytes. 0 only if the share is. */
+size_t uma_share_of(double share, size_t whole);
 
 #endif

@@ -1,11 +1,22 @@
 #include "libc/hooks.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/registry.h"
+
+/* Redirected code knows nothing of arena_last_error(), and would see only NULL. */
+static void explain_failure_once(void)
+{
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    const int error = errno;
+    if (!atomic_flag_test_and_set(&explained))
+        fprintf(stderr, "%s\n", arena_last_error());
+    errno = error;
+}
 
 /* Threads that race each make one and all but the first destroy theirs. A lock would be simpler,
  * but a fork could leave it held. */
@@ -29,7 +40,10 @@ arena_t *arena_default(void)
 
 arena_t *uma_current_arena(void)
 {
-    return uma_used_arena ? uma_used_arena : arena_default();
+    arena_t *arena = uma_used_arena ? uma_used_arena : arena_default();
+    if (!arena)
+        explain_failure_once();
+    return arena;
 }
 
 arena_t *arena_use(arena_t *arena)

@@ -19,6 +19,8 @@ typedef enum { MAX_BYTES, KERNEL_BYTES, BACKEND, DEBUG, VARIABLES } variable_t;
 static const char *const names[] = {"ARENA_MAX_BYTES", "ARENA_KERNEL_BYTES", "ARENA_BACKEND",
                                     "ARENA_DEBUG"};
 
+static uma_shares_t shares; /* of the latest reading */
+
 #define require(condition) ((condition) ? (void)0 : give_up(#condition))
 
 static _Noreturn void give_up(const char *condition)
@@ -35,7 +37,7 @@ static arena_status_t read_with(variable_t variable, const char *text, arena_opt
         unsetenv(names[i]);
     snprintf(assignment, sizeof assignment, "%s=%s", names[variable], text);
     putenv(assignment);
-    return uma_read_settings(NULL, settings);
+    return uma_read_settings(NULL, settings, &shares);
 }
 
 static bool are_alike(const arena_options_t *a, const arena_options_t *b)
@@ -52,34 +54,37 @@ static void check_message(variable_t variable)
         require(!iscntrl((unsigned char)*message));
 }
 
-/* The parser keeps six decimals. */
-static void check_size(const char *text, size_t bytes)
+static void check_size(const char *text, size_t bytes, double share)
 {
     char *rest = NULL;
     const long double number = strtold(text, &rest);
     while (isspace((unsigned char)*rest))
         rest++;
+    if (*rest == '%') {
+        require(!bytes && share >= number / 100.001 && share <= number / 99.999);
+        return;
+    }
     static const char prefixes[] = "kmgt";
     const char *prefix = *rest ? strchr(prefixes, tolower((unsigned char)*rest)) : NULL;
     const long double unit =
         (long double)((size_t)1 << (prefix ? 10 * (prefix - prefixes + 1) : 0));
     const long double error = number * unit - (long double)bytes;
-    require(number >= 0 && error > -2 && error < 2 + unit / 1000000);
+    require(share == 0 && number >= 0 && error > -2 - number * unit / 1e15 &&
+            error < 2 + number * unit / 1e15);
 }
 
 static void check_meaning(variable_t variable, const char *text, const arena_options_t *settings)
 {
     arena_options_t expected = {0};
     if (variable == MAX_BYTES) {
-        check_size(text, expected.max_bytes = settings->max_bytes);
+        check_size(text, expected.max_bytes = settings->max_bytes, shares.max_bytes);
     } else if (variable == KERNEL_BYTES) {
-        check_size(text, expected.kernel_bytes = settings->kernel_bytes);
+        check_size(text, expected.kernel_bytes = settings->kernel_bytes, shares.kernel_bytes);
     } else if (variable == BACKEND) {
         expected.backend = settings->backend;
         require(!text[strspn(text, " \t\n\v\f\r")] ||
                 strcasestr(text, arena_backend_name(expected.backend)));
-    } else if (strchr(text, '1') || strcasestr(text, "yes") || strcasestr(text, "on") ||
-               strcasestr(text, "true")) {
+    } else if (strpbrk(text, "1yYtT") || strcasestr(text, "on")) {
         expected.flags = ARENA_DEBUG;
     }
     require(are_alike(settings, &expected));
@@ -103,7 +108,8 @@ static void check_that_the_program_has_the_last_word(void)
     const arena_options_t given = {
         .backend = ARENA_HOST, .max_bytes = 2, .kernel_bytes = 1, .flags = ARENA_DEBUG};
     arena_options_t settings;
-    require(uma_read_settings(&given, &settings) == ARENA_OK && are_alike(&given, &settings));
+    require(uma_read_settings(&given, &settings, &shares) == ARENA_OK &&
+            are_alike(&given, &settings));
 }
 
 static void check_creation(variable_t variable, arena_status_t status)

@@ -82,15 +82,31 @@ static void sizes_read_as_people_type_them(void)
     static const struct {
         const char *text;
         size_t bytes;
-    } cases[] = {{"1048576", MIB},      {"512M", 512 * MIB},     {"512m", 512 * MIB},
-                 {"512 MB", 512 * MIB}, {"512Mi", 512 * MIB},    {"1.5 GiB", 1536 * MIB},
-                 {".5g", 512 * MIB},    {"2.G", 2 * GIB},        {"0.2500000000001G", 256 * MIB},
-                 {"0100k", 100 * KIB},  {"1T", 1024 * GIB},      {" 64 KiB\r\n", 64 * KIB},
-                 {"70000B", 70000},     {"70000.0 bytes", 70000}};
+    } cases[] = {{"1048576", MIB},        {"512M", 512 * MIB},      {"512m", 512 * MIB},
+                 {"512 MB", 512 * MIB},   {"512Mi", 512 * MIB},     {"1.5 GiB", 1536 * MIB},
+                 {".5g", 512 * MIB},      {"2.G", 2 * GIB},         {"0.2500000000001G", 256 * MIB},
+                 {"0100k", 100 * KIB},    {"1T", 1024 * GIB},       {" 64 KiB\r\n", 64 * KIB},
+                 {"70000B", 70000},       {"70000.0 bytes", 70000}, {"1e9", 1000000000},
+                 {"1.1E+09", 1100000000}, {"5e-1G", 512 * MIB}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         set("ARENA_MAX_BYTES", cases[i].text);
         assert_int_equal(stats_with((arena_options_t){0}).max_bytes, cases[i].bytes);
     }
+}
+
+static void a_percentage_is_of_the_default_and_then_of_max_bytes(void)
+{
+    const size_t whole = stats_with((arena_options_t){0}).max_bytes;
+    set("ARENA_MAX_BYTES", "50%");
+    assert_int_equal(stats_with((arena_options_t){0}).max_bytes, whole / 2);
+    set("ARENA_MAX_BYTES", " 12.5 % ");
+    assert_int_equal(stats_with((arena_options_t){0}).max_bytes, whole / 8);
+    set("ARENA_KERNEL_BYTES", "75%");
+    assert_int_equal(stats_with((arena_options_t){.max_bytes = 8 * MIB}).kernel_bytes, 6 * MIB);
+    set("ARENA_KERNEL_BYTES", "1e18%");
+    assert_no_result(arena_create(NULL), EINVAL, "past max_bytes");
+    set("ARENA_MAX_BYTES", "1e-30%");
+    assert_no_result(arena_create(NULL), EINVAL, "less than one page");
 }
 
 static void backends_read_as_people_type_them(void)
@@ -111,8 +127,8 @@ static void backends_read_as_people_type_them(void)
 
 static void switches_read_as_people_type_them(void)
 {
-    static const char *const words[][2] = {
-        {"0", "1"}, {"No", "yes"}, {"off", "ON"}, {" false", "True "}};
+    static const char *const words[][2] = {{"0", "1"}, {"No", "yes"}, {"n", "y"},
+                                           {"F", "T"}, {"off", "ON"}, {" false", "True "}};
     for (size_t i = 0; i < LENGTH(words); i++) {
         set("ARENA_DEBUG", words[i][0]);
         assert_false(debugs_with(0));
@@ -122,7 +138,7 @@ static void switches_read_as_people_type_them(void)
 }
 
 static const char *const variables[] = {"ARENA_BACKEND", "ARENA_MAX_BYTES", "ARENA_KERNEL_BYTES",
-                                        "ARENA_DEBUG"};
+                                        "ARENA_DEBUG",   "ARENA_UNGUARDED", "ARENA_UNTRACKED"};
 
 static void an_empty_variable_is_unset(void)
 {
@@ -137,12 +153,29 @@ static void an_empty_variable_is_unset(void)
 
 static void an_unreadable_value_fails_and_names_its_variable(void)
 {
-    static const char *const values[] = {"lots",        "-1",          "1e9",
-                                         "1,5G",        "1.5",         "2 GG",
-                                         "M",           ".",           "0x100000",
-                                         "1.2.3M",      "mirrors",     "mirror pinned",
-                                         "arena_",      "16777216T",   "18446744073709551616",
-                                         "512 MiBytes", "1 \xC2\xB5M", "99999999999999999999"};
+    static const char *const values[] = {"lots",
+                                         "-1",
+                                         "1e",
+                                         "1e-1",
+                                         "1e100",
+                                         "%",
+                                         "5%%",
+                                         "5M%",
+                                         "1,5G",
+                                         "1.5",
+                                         "2 GG",
+                                         "M",
+                                         ".",
+                                         "0x100000",
+                                         "1.2.3M",
+                                         "mirrors",
+                                         "mirror pinned",
+                                         "arena_",
+                                         "16777216T",
+                                         "18446744073709551616",
+                                         "512 MiBytes",
+                                         "1 \xC2\xB5M",
+                                         "99999999999999999999"};
     for (size_t i = 0; i < LENGTH(variables); i++) {
         for (size_t j = 0; j < LENGTH(values); j++) {
             set(variables[i], values[j]);
@@ -154,6 +187,34 @@ static void an_unreadable_value_fails_and_names_its_variable(void)
     assert_int_equal(fake_calls(NULL), 0);
 }
 
+static void a_flag_is_set_by_the_variable_of_its_name(void)
+{
+    for (int on = 0; on < 2; on++) {
+        set("ARENA_UNGUARDED", on ? "1" : "0");
+        arena_t *arena = create_arena(NULL);
+        const char *block = arena_alloc(arena, 1);
+        assert_ok(arena_to_device(arena, 0));
+        assert_int_equal(host_can_read(block), on);
+        arena_destroy(arena);
+    }
+}
+
+static void allocate_thrice_through_hooks(void *context)
+{
+    (void)context;
+    for (int i = 0; i < 3; i++)
+        assert_null_with(umarena_malloc(1), EINVAL);
+}
+
+static void redirected_code_prints_an_unreadable_value_once(void)
+{
+    set("ARENA_MAX_BYTES", "half");
+    const child_t child = run_in_child(allocate_thrice_through_hooks, NULL);
+    assert_int_equal(child.exit_status, 0);
+    assert_string_equal(child.output, "umarena: cannot read ARENA_MAX_BYTES=\"half\": write a size "
+                                      "such as 1048576, 512M, 1.5 GiB, 1e9 or 50%, or unset it\n");
+}
+
 static void options_win_over_the_environment(void)
 {
     set("ARENA_KERNEL_BYTES", "3M");
@@ -163,7 +224,7 @@ static void options_win_over_the_environment(void)
         .backend = ARENA_PINNED, .max_bytes = 8 * MIB, .kernel_bytes = MIB, .flags = ARENA_DEBUG};
     static const char *const readable[] = {"mirror", "1G", "3M", "0"};
     for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < LENGTH(variables); i++)
+        for (size_t i = 0; i < LENGTH(readable); i++)
             set(variables[i], pass ? "unreadable" : readable[i]);
         assert_int_equal(backend_with(&options), ARENA_PINNED);
         assert_int_equal(stats_with(options).max_bytes, 8 * MIB);
@@ -273,6 +334,9 @@ int main(void)
         TEST(switches_read_as_people_type_them),
         TEST(an_empty_variable_is_unset),
         TEST(an_unreadable_value_fails_and_names_its_variable),
+        TEST_ON(a_percentage_is_of_the_default_and_then_of_max_bytes, HOPPER, MIRROR),
+        TEST_ON(a_flag_is_set_by_the_variable_of_its_name, HOPPER, MIRROR),
+        TEST(redirected_code_prints_an_unreadable_value_once),
         TEST(options_win_over_the_environment),
         TEST(a_spare_field_or_unknown_flag_fails_creation),
         ON_EACH_BACKEND(a_value_of_one_enum_is_refused_for_another),
