@@ -349,11 +349,8 @@ static arena_status_t resize_in_place(uma_arena_t *arena, void *block, size_t si
         *resized = suits(found.bytes, size) || uma_resize_run(arena, block, size);
     *held = uma_requested_size(arena, block, found.bytes);
 
-    if (*resized || size <= *held) {
-        uma_drop_fingerprints(arena, block, 1);
-        if (found.bytes > UMA_MAX_SMALL)
-            uma_end_promise(arena, uma_pages_under(found.segment, block, found.bytes));
-    }
+    if (*resized || size <= *held)
+        uma_end_promise(arena, block, found.bytes);
     return ARENA_OK;
 }
 

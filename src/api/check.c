@@ -21,7 +21,7 @@ static const char *check_hole(uma_segment_t *segment, size_t first, size_t *page
     *pages = uma_extent_pages(hole);
     if (tail->role != UMA_HOLE_END || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
         return "a hole overlaps pages in use";
-    if (uma_in_sets(hole, UMA_READ_ONLY | UMA_SCRATCH | UMA_MARKED))
+    if (uma_in_sets(hole, UMA_PROMISED | UMA_MARKED))
         return "a hole still has a promise or a mark";
     return uma_hole_at(segment, hole.end).segment ? "two holes were not joined" : NULL;
 }

@@ -8,6 +8,7 @@
 #include "debug/redzones.h"
 #include "gpu/views.h"
 #include "host/walk.h"
+#include "pages/promised.h"
 #include "platform/process_map.h"
 #include "platform/sanitizers.h"
 #include "settle/settle.h"
@@ -30,7 +31,7 @@ static bool is_at_home(const uma_arena_t *arena, uintptr_t target)
 static void scan_block(uma_arena_t *arena, char *block, const uma_page_use_t *use, void *context)
 {
     scan_t *scan = context;
-    if (uma_in_sets(use->pages, UMA_SCRATCH))
+    if (uma_promise_of(block) == ARENA_DEVICE_SCRATCH)
         return;
     const size_t size = uma_requested_size(arena, block, use->block_bytes);
     for (size_t offset = 0; offset + sizeof(void *) <= size; offset += sizeof(void *)) {

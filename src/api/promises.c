@@ -1,74 +1,125 @@
-/* arena_promise. Only a run has pages to itself, so only a run's promise saves traffic. */
+/* arena_promise. Only a block over UMA_MAX_SMALL has units to itself, so only its promise saves
+ * traffic. */
+#include <string.h>
+
 #include "api/frame.h"
 #include "debug/asked_size.h"
 #include "gpu/fetch.h"
 #include "gpu/streams.h"
 #include "pages/promised.h"
+#include "platform/sanitizers.h"
+
+static bool holds_only_zeroes(const uma_arena_t *arena, const char *block, size_t bytes)
+{
+    static const char zeroes[UMA_SLAB_UNIT];
+    for (size_t done = 0; done < bytes; done += sizeof zeroes) {
+        /* Valgrind would report a comparison of bytes that the program has not written. */
+        char unit[sizeof zeroes];
+        memcpy(unit, block + done, sizeof unit);
+        if (arena->tracked)
+            uma_reveal(unit, sizeof unit);
+        if (memcmp(unit, zeroes, sizeof unit) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* A run knows when it was allocated, which spares reading it and so making it resident. */
+static bool may_be_new(const uma_arena_t *arena, const char *block, const uma_found_t *found,
+                       size_t bytes)
+{
+    const uma_page_t *page = &found->segment->pages[uma_page_of(found->segment, block)];
+    if (found->side != ARENA_ON_HOST || arena->owner == ARENA_ON_DEVICE)
+        return false;
+    return (page->role == UMA_RUN_HEAD && page->trip == arena->gpu->trips) ||
+           holds_only_zeroes(arena, block, bytes);
+}
 
 /* A new block has never been on the GPU, where its copy is garbage. Zeroing that keeps
  * arena_calloc's word without moving a byte. */
-static arena_status_t zero_device_copy(const uma_arena_t *arena, uma_extent_t pages)
+static arena_status_t zero_device_copy(const uma_arena_t *arena, const char *block,
+                                       const uma_found_t *found, size_t bytes)
 {
-    const uma_page_t *head = &pages.segment->pages[pages.first];
-    if (!arena->backend->zero_device_copy || head->role != UMA_RUN_HEAD ||
-        head->trip != arena->gpu->trips || pages.first == pages.end)
+    if (!arena->backend->zero_device_copy || !bytes || !may_be_new(arena, block, found, bytes))
         return ARENA_OK;
+    const uma_memory_t *memory = &found->segment->memory;
     const arena_stream_t stream = arena->gpu->streams.own;
-    return uma_finish_copies(arena, stream,
-                             arena->backend->zero_device_copy(&pages.segment->memory,
-                                                              uma_extent_offset(pages),
-                                                              uma_extent_bytes(pages), stream));
+    return uma_finish_copies(
+        arena, stream,
+        arena->backend->zero_device_copy(memory, (size_t)(block - memory->base), bytes, stream));
 }
 
-/* Settling ends the promise of a run that a kernel has made or resized. Doing that now, and taking
- * the kernel's note off the GPU, keeps settling from ending a promise made after the change. */
-static arena_status_t end_outdated_promise(uma_arena_t *arena, uma_extent_t run)
+/* A slab starts a page, and no other block of it does. A run counts as slot 0. */
+static uint32_t slot_of(const char *block, size_t bytes)
 {
-    static const char doing[] = "asking whether a kernel has changed a block";
+    uint32_t slot = 0;
+    while (uma_offset_in_page(block - slot * bytes))
+        slot++;
+    return slot;
+}
+
+static arena_status_t copy_note(const uma_arena_t *arena, uint32_t *to, const uint32_t *from,
+                                uma_direction_t direction)
+{
+    const arena_stream_t stream = arena->gpu->streams.own;
+    const int error = uma_cuda.copy(to, from, sizeof *to, direction, stream);
+    return uma_finish_copies(arena, stream,
+                             uma_cuda_status(error, "asking whether a kernel has changed a block"));
+}
+
+/* Settling ends the promise of a block that a kernel has made or resized. Doing that now, and
+ * taking the kernel's note off the GPU, keeps settling from ending a promise made after the change.
+ */
+static arena_status_t end_outdated_promise(uma_arena_t *arena, const char *block,
+                                           const uma_found_t *found)
+{
     if (!uma_has_gpu(arena) || uma_records_are_current(arena))
         return ARENA_OK;
-    const arena_stream_t stream = arena->gpu->streams.own;
-    uint32_t *note = &run.segment->gpu->span.records[run.first].renewed, changed = 0;
-    int error = uma_cuda.copy(&changed, note, sizeof changed, UMA_DOWNLOAD, stream);
-    const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
-    if (status || !changed)
+    const uint32_t slot = slot_of(block, found->bytes), bit = 1u << slot;
+    const size_t page = uma_page_of(found->segment, block - slot * found->bytes);
+    uint32_t *note = &found->segment->gpu->span.records[page].renewed, renewed = 0;
+    arena_status_t status = copy_note(arena, &renewed, note, UMA_DOWNLOAD);
+    if (status || !(renewed & bit))
         return status;
-    uma_end_promise(arena, run);
-    error = uma_cuda.zero(note, sizeof changed, stream);
-    return uma_finish_copies(arena, stream, uma_cuda_status(error, doing));
+    /* A slab's blocks share the word, and a running kernel's note about another would be lost. */
+    if (found->bytes % UMA_PAGE_BYTES) {
+        status = uma_wait_for_kernels(arena);
+        if (!status)
+            status = copy_note(arena, &renewed, note, UMA_DOWNLOAD);
+        if (status)
+            return status;
+    }
+    uma_end_promise(arena, block, found->bytes);
+    renewed &= ~bit;
+    return copy_note(arena, note, &renewed, UMA_UPLOAD);
 }
 
 static arena_status_t make_promise(uma_arena_t *arena, const char *block, const uma_found_t *found,
                                    arena_promise_t promise)
 {
-    const bool is_run = found->bytes > UMA_MAX_SMALL;
-    const uma_extent_t run = uma_pages_under(found->segment, block, found->bytes);
-    const uma_set_t set = promise == ARENA_DEVICE_SCRATCH ? UMA_SCRATCH : UMA_READ_ONLY;
-    arena_status_t status = is_run ? end_outdated_promise(arena, run) : ARENA_OK;
-    if (status ||
-        (is_run && promise != ARENA_NO_PROMISE && uma_page_in_sets(run.segment, run.first, set)))
+    const bool is_large = found->bytes > UMA_MAX_SMALL;
+    arena_status_t status = is_large ? end_outdated_promise(arena, block, found) : ARENA_OK;
+    if (status || (promise != ARENA_NO_PROMISE && uma_promise_of(block) == promise))
         return status;
 
     size_t size = 0;
     status = uma_find_size(arena, block, found, &size);
-    /* Both sides read an inspected block's redzone and trailer, so their pages must travel. */
-    const uma_extent_t pages =
-        set == UMA_SCRATCH ? uma_pages_at(run.segment, run.first, size >> UMA_PAGE_SHIFT) : run;
-    if (!status && is_run && promise == ARENA_DEVICE_SCRATCH)
-        status = zero_device_copy(arena, pages);
+    /* Both sides read an inspected block's redzone and trailer, so their units must travel. */
+    const size_t covered =
+        promise == ARENA_DEVICE_SCRATCH ? size - size % UMA_SLAB_UNIT : found->bytes;
+    if (!status && is_large && promise == ARENA_DEVICE_SCRATCH)
+        status = zero_device_copy(arena, block, found, covered);
     if (status)
         return status;
     arena->pages->has_promises = true;
-    uma_drop_fingerprints(arena, block, 1);
-    if (is_run)
-        uma_end_promise(arena, run);
+    uma_end_promise(arena, block, found->bytes);
 
     /* Kernels free and reuse their own small blocks unseen, so those can have no fingerprint. */
     if (promise == ARENA_KERNELS_ONLY_READ && arena->debug && arena->seal_flags &&
-        (is_run || found->side == ARENA_ON_HOST))
+        (is_large || found->side == ARENA_ON_HOST))
         status = uma_add_fingerprint(arena, block, size);
-    if (!status && is_run && promise != ARENA_NO_PROMISE)
-        uma_add_to_sets(pages, set);
+    if (!status && is_large)
+        uma_add_promise(block, covered, promise);
     return status;
 }
 

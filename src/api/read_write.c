@@ -150,7 +150,7 @@ static arena_status_t run(arena_t *handle, const copy_t *copy, const char *funct
 
     for (size_t done = 0; copy->source && done < copy->size;) {
         const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
-        uma_suspend_promises(call.arena, piece.segment, piece.address, piece.size);
+        uma_suspend_promises(call.arena, piece.address, piece.size);
         done += piece.size;
     }
     return uma_end(&call, goes_through_cuda(call.arena) ? copy_through_cuda(call.arena, copy)

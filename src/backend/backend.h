@@ -79,7 +79,7 @@ typedef struct uma_backend {
     arena_status_t (*zero_device_copy)(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream);
     arena_status_t (*discard)(uma_memory_t *memory, size_t offset, size_t bytes);
-    /* Takes one range of pages or more, in rising order, and does best if given all that will move.
+    /* Takes one range or more, in rising order, and does best if given all that will move.
      * Adds what it has set in motion to *moved. */
     arena_status_t (*move)(uma_memory_t *memory, const uma_range_t *ranges, size_t count,
                            arena_side_t to, arena_stream_t stream, size_t *moved);

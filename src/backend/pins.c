@@ -120,7 +120,7 @@ size_t uma_bytes_within_pin(const uma_mirror_t *mirror, uma_range_t range, bool 
     const size_t first = first_page(range), end = end_page(range);
     const size_t border = border_after(mirror->tracts, first, end);
     *pinned = is_in(mirror->tracts, PINNED, first);
-    return border == end ? range.bytes : (border - first) << UMA_PAGE_SHIFT;
+    return border == end ? range.bytes : (border << UMA_PAGE_SHIFT) - range.offset;
 }
 
 /* ---- Making pages resident ---- */
@@ -242,7 +242,6 @@ bool uma_pin_ranges(uma_mirror_t *mirror, const uma_range_t *ranges, size_t coun
     tract_t *tracts = mirror->tracts;
     size_t first = SIZE_MAX, end = 0;
     for (size_t i = 0; i < count; i++) {
-        UMA_ASSERT(ranges[i].offset % UMA_PAGE_BYTES == 0);
         UMA_ASSERT(!i || ranges[i].offset >= ranges[i - 1].offset + ranges[i - 1].bytes);
         if (!note_travel(tracts, ranges[i]))
             continue;

@@ -1,5 +1,5 @@
-/* Which pages of the mirror's host copy are resident and pinned. Offsets and sizes are whole pages.
- */
+/* Which pages of the mirror's host copy are resident and pinned. A range counts for every page that
+ * it touches. */
 #ifndef UMA_BACKEND_PINS_H
 #define UMA_BACKEND_PINS_H
 

@@ -14,11 +14,18 @@
 #include "base/error.h"
 #include "base/mutex.h"
 
-enum { UMA_SETS = 13 }; /* core/page_sets.h names them */
+enum { UMA_SETS = 11 }; /* core/page_sets.h names them */
 enum { UMA_WARNINGS_BYTES = 4096 };
 
 /* One bit for each grain of a page. */
 enum { UMA_BITMAP_WORDS = UMA_PAGE_BYTES / UMA_GRAIN / 64 };
+
+/* Blocks in slabs share pages, so promises go by UMA_SLAB_UNIT. Each field has a bit for each unit
+ * of one page, and all are zero unless the page is in UMA_PROMISED. */
+typedef struct uma_promises {
+    uint8_t read_only, scratch;
+    uint8_t stays; /* the current trip to the GPU may leave it there */
+} uma_promises_t;
 
 typedef struct uma_segment {
     struct uma_arena *arena;
@@ -27,6 +34,7 @@ typedef struct uma_segment {
     size_t slot;              /* arena->segments[slot] is this segment */
     size_t bookkeeping_bytes; /* one lazy mapping holds this struct and all that follows */
     uint64_t (*sets)[UMA_SETS];
+    uma_promises_t *promises; /* for each page */
 
     struct uma_span_copy *gpu; /* gpu/state.h; NULL on the host backend */
     struct uma_page *pages;    /* pages/state.h */

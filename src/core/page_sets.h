@@ -11,15 +11,13 @@ typedef enum uma_set {
     UMA_ROOM = 1 << 2,
     UMA_ONCE_USED = 1 << 3, /* has held a block since it was fresh or trimmed */
     UMA_CLOSED = 1 << 4,    /* to the host */
-    UMA_READ_ONLY = 1 << 5,
-    UMA_SCRATCH = 1 << 6,
-    UMA_STAYS = 1 << 7,   /* a promise lets the current trip to the GPU leave it there */
-    UMA_ARRIVED = 1 << 8, /* arena_to_host has already copied it */
-    UMA_PREFERS_HOST = 1 << 9,
-    UMA_FETCHED = 1 << 10, /* its record has been fetched, and settling will send it back */
-    UMA_MARKED = 1 << 11,  /* the host has freed a kernel's block here */
+    UMA_PROMISED = 1 << 5,  /* in whole or in part */
+    UMA_ARRIVED = 1 << 6,   /* arena_to_host has already copied it */
+    UMA_PREFERS_HOST = 1 << 7,
+    UMA_FETCHED = 1 << 8, /* its record has been fetched, and settling will send it back */
+    UMA_MARKED = 1 << 9,  /* the host has freed a kernel's block here */
     UMA_JUST_FREED =
-        1 << 12, /* by a host that is shut out, so kernels may use it till the trip ends */
+        1 << 10, /* by a host that is shut out, so kernels may use it till the trip ends */
     UMA_USED = UMA_HOST_USED | UMA_KERNEL_USED,
     UMA_KERNELS = UMA_KERNEL_USED | UMA_ROOM,
     UMA_TAKEN = UMA_USED | UMA_ROOM

@@ -286,7 +286,7 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
         uma_mark_kernel_block(arena, segment, address);
     } else if (uma_host_block_bytes(segment, address, &misuse)) {
         const uma_extent_t run = uma_pages_at(segment, index, page->pages);
-        uma_end_promise(arena, run);
+        uma_end_promise(arena, address, uma_extent_bytes(run));
         give_pages(arena, run);
     } else {
         uma_block_mistake(arena, misuse, by, address);

@@ -20,10 +20,11 @@ enum {
 
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
 {
-    enum { SEGMENT, SETS, PAGES, TAKEN, MARKS, SPAN_COPY, PARTS };
+    enum { SEGMENT, SETS, PROMISES, PAGES, TAKEN, MARKS, SPAN_COPY, PARTS };
     uma_segment_t *segment = NULL;
     const size_t sizes[PARTS] = {[SEGMENT] = sizeof *segment,
                                  [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
+                                 [PROMISES] = pages * sizeof *segment->promises,
                                  [PAGES] = pages * sizeof *segment->pages,
                                  [TAKEN] = pages * sizeof *segment->taken,
                                  [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
@@ -45,6 +46,7 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segm
                         .page_count = pages,
                         .bookkeeping_bytes = starts[PARTS],
                         .sets = (void *)(bytes + starts[SETS]),
+                        .promises = (void *)(bytes + starts[PROMISES]),
                         .pages = (void *)(bytes + starts[PAGES]),
                         .taken = (void *)(bytes + starts[TAKEN])};
     if (uma_has_gpu(arena)) {

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "core/address_map.h"
 #include "core/mistakes.h"
 
 typedef struct fingerprint {
@@ -50,33 +51,90 @@ void uma_drop_fingerprints(uma_arena_t *arena, const void *address, size_t size)
     }
 }
 
-void uma_end_promise(uma_arena_t *arena, uma_extent_t run)
+/* A bit for each unit of the page that the bytes touch. */
+static uint8_t units_under(uma_extent_t pages, size_t page, const void *address, size_t bytes)
+{
+    const uint32_t first = page == pages.first ? uma_offset_in_page(address) : 0;
+    const uint32_t last = page + 1 == pages.end
+                              ? uma_offset_in_page((const char *)address + bytes - 1)
+                              : UMA_PAGE_BYTES - 1;
+    return (uint8_t)((2u << last / UMA_SLAB_UNIT) - (1u << first / UMA_SLAB_UNIT));
+}
+
+static uma_extent_t pages_under(const void *address, size_t bytes)
+{
+    return uma_pages_under(uma_segment_of(address), address, bytes);
+}
+
+void uma_add_promise(const void *block, size_t bytes, arena_promise_t promise)
+{
+    UMA_ASSERT((uintptr_t)block % UMA_SLAB_UNIT == 0 && bytes % UMA_SLAB_UNIT == 0);
+    if (!bytes || promise == ARENA_NO_PROMISE)
+        return;
+    const uma_extent_t pages = pages_under(block, bytes);
+    for (size_t page = pages.first; page < pages.end; page++) {
+        uma_promises_t *promises = &pages.segment->promises[page];
+        *(promise == ARENA_DEVICE_SCRATCH ? &promises->scratch : &promises->read_only) |=
+            units_under(pages, page, block, bytes);
+    }
+    uma_add_to_sets(pages, UMA_PROMISED);
+}
+
+arena_promise_t uma_promise_of(const void *block)
+{
+    const uma_extent_t page = pages_under(block, 1);
+    const uma_promises_t promises = page.segment->promises[page.first];
+    const uint8_t unit = units_under(page, page.first, block, 1);
+    if (promises.scratch & unit)
+        return ARENA_DEVICE_SCRATCH;
+    return promises.read_only & unit ? ARENA_KERNELS_ONLY_READ : ARENA_NO_PROMISE;
+}
+
+static void release_units(uma_segment_t *segment, size_t page, uint8_t units)
+{
+    uma_promises_t *promises = &segment->promises[page];
+    if (!((promises->read_only | promises->scratch) & units))
+        return;
+    promises->read_only &= (uint8_t)~units;
+    promises->scratch &= (uint8_t)~units;
+    promises->stays &= (uint8_t)~units;
+    uma_remove_from_sets(uma_pages_at(segment, page, 1),
+                         UMA_ARRIVED |
+                             (promises->read_only | promises->scratch ? 0 : UMA_PROMISED));
+}
+
+void uma_end_promise(uma_arena_t *arena, const void *block, size_t bytes)
 {
     if (!arena->pages->has_promises)
         return;
-    uma_remove_from_sets(run, UMA_READ_ONLY | UMA_SCRATCH | UMA_STAYS);
-    uma_drop_fingerprints(arena, uma_extent_address(run), uma_extent_bytes(run));
+    const uma_extent_t pages = pages_under(block, bytes);
+    for (size_t page = pages.first; page < pages.end; page++)
+        release_units(pages.segment, page, units_under(pages, page, block, bytes));
+    uma_drop_fingerprints(arena, block, bytes);
 }
 
 void uma_end_all_promises(uma_arena_t *arena)
 {
     if (!arena->pages->has_promises)
         return;
-    uma_empty_sets(arena, UMA_READ_ONLY | UMA_SCRATCH | UMA_STAYS);
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_PROMISED)
+        for (size_t page = pages.first; page < pages.end; page++)
+            release_units(pages.segment, page, UINT8_MAX);
     tdestroy(arena->pages->fingerprints, free);
     arena->pages->fingerprints = NULL;
     arena->pages->has_promises = false;
 }
 
-void uma_suspend_promises(uma_arena_t *arena, uma_segment_t *segment, const char *address,
-                          size_t size)
+void uma_suspend_promises(uma_arena_t *arena, const void *address, size_t size)
 {
     if (!arena->pages->has_promises)
         return;
-    const uma_extent_t pages = uma_pages_under(segment, address, size);
-    for (size_t page = pages.first; page < pages.end; page++)
-        if (uma_page_in_sets(segment, page, UMA_READ_ONLY))
-            uma_remove_from_sets(uma_pages_at(segment, page, 1), UMA_STAYS);
+    const uma_extent_t pages = pages_under(address, size);
+    for (size_t page = pages.first; page < pages.end; page++) {
+        uma_promises_t *promises = &pages.segment->promises[page];
+        promises->stays &=
+            (uint8_t) ~(promises->read_only & units_under(pages, page, address, size));
+    }
     fingerprint_t *fingerprint = find_fingerprint(arena, address, size);
     if (fingerprint)
         fingerprint->armed = false;
@@ -122,8 +180,11 @@ void uma_start_promises(uma_arena_t *arena)
 {
     if (!arena->pages->has_promises)
         return;
-    UMA_EACH_EXTENT (promised, arena, .any = UMA_SCRATCH | (arena->debug ? 0 : UMA_READ_ONLY))
-        uma_add_to_sets(promised, UMA_STAYS);
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_PROMISED)
+        for (size_t page = pages.first; page < pages.end; page++) {
+            uma_promises_t *promises = &pages.segment->promises[page];
+            promises->stays = promises->scratch | (arena->debug ? 0 : promises->read_only);
+        }
     twalk(arena->pages->fingerprints, arm);
 }
 

@@ -22,7 +22,8 @@ static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_
 {
     uma_record_t *record = &segment->gpu->records[page];
     if (record->renewed && segment->pages[page].role == UMA_RUN_HEAD)
-        uma_end_promise(arena, uma_pages_at(segment, page, segment->pages[page].pages));
+        uma_end_promise(arena, uma_page_address(segment, page),
+                        (size_t)segment->pages[page].pages << UMA_PAGE_SHIFT);
     for (size_t word = 0; word < UMA_PAGE_WORDS; word++)
         for (uint32_t marks = record->bits[word]; marks; marks &= marks - 1)
             uma_give_block(arena,
@@ -81,7 +82,7 @@ static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page
     const bool is_run = uma_kind(state) == UMA_RUN;
     const uma_extent_t pages = uma_pages_at(segment, page, is_run ? uma_run_pages(state) : 1);
     if (!is_run || record->renewed)
-        uma_end_promise(arena, pages);
+        uma_end_promise(arena, uma_extent_address(pages), uma_extent_bytes(pages));
     if (is_run)
         arena->pages->widest_run = uma_max(arena->pages->widest_run, uma_extent_pages(pages));
 

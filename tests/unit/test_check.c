@@ -79,7 +79,7 @@ static void damage_to_a_hole_is_caught(void)
     EXPECT_CAUGHT(tail->pages, 1, hole.address, "a hole overlaps pages in use");
     EXPECT_CAUGHT(tail->role, UMA_NO_ROLE, hole.address, "a hole overlaps pages in use");
     expect_flip_caught(hole, 1, UMA_HOST_USED, "a hole overlaps pages in use");
-    expect_flip_caught(hole, 1, UMA_READ_ONLY, "a hole still has a promise or a mark");
+    expect_flip_caught(hole, 1, UMA_PROMISED, "a hole still has a promise or a mark");
     expect_flip_caught(hole, 2, UMA_MARKED, "a hole still has a promise or a mark");
     next.page->segment = next.segment;
     EXPECT_CAUGHT(next.page->role, UMA_HOLE_END, hole.address, "two holes were not joined");

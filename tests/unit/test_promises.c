@@ -1,6 +1,8 @@
 /* Promises cut traffic, cover one block, and end with it. */
+#include "core/address_map.h"
 #include "errands.h"
 #include "interface.h"
+#include "pages/promised.h"
 
 #define RUN (4 * PAGE_BYTES)
 
@@ -238,7 +240,7 @@ static void what_the_host_writes_into_a_read_only_block_comes_back(void)
         assert_ok(arena_to_host(arena, 0));
         assert_string_equal(place, "text");
         if (!flags) {
-            assert_int_equal(stats_of(arena).bytes_to_host, 2 * PAGE_BYTES);
+            assert_int_equal(stats_of(arena).bytes_to_host, 2 * UMA_SLAB_UNIT);
             expect_trip(arena, RUN, 0);
         }
         check_and_destroy(arena);
@@ -312,6 +314,54 @@ static void a_debug_arena_tells_the_broken_promise_from_the_kept_ones(void)
     round_trip(arena);
     free(batch);
     check_and_destroy(arena);
+}
+
+/* A run stands in for a slab of blocks of 40 KiB, whose second and fourth have promises. */
+static void promises_go_by_units_within_pages(void)
+{
+    enum { BLOCK = 5 * UMA_SLAB_UNIT };
+    arena_t *arena = plain_arena();
+    char *slab = arena_calloc(arena, 1, RUN), *written = malloc(RUN);
+    assert_ok(arena_promise(arena, slab, ARENA_NO_PROMISE));
+    uma_add_promise(slab + BLOCK, BLOCK, ARENA_KERNELS_ONLY_READ);
+    uma_add_promise(slab + 3 * BLOCK, BLOCK, ARENA_DEVICE_SCRATCH);
+    expect_trip(arena, RUN - BLOCK, RUN - 2 * BLOCK);
+
+    assert_ok(arena_to_device(arena, 0));
+    kernel_write(slab, memset(written, 7, RUN), RUN);
+    assert_ok(arena_to_host(arena, 0));
+    for (size_t i = 0; i < 6; i++)
+        assert_true(is_filled(slab + i * BLOCK, BLOCK, i == 1 || i == 3 ? 0 : 7));
+
+    uma_end_promise(uma_segment_of(slab)->arena, slab + BLOCK, BLOCK);
+    expect_trip(arena, RUN - BLOCK, RUN - BLOCK);
+    free(written);
+    check_and_destroy(arena);
+}
+
+static void a_promise_takes_effect_at_every_size_over_32_kib(void)
+{
+    for (size_t size = 40 * KIB; size <= 168 * KIB; size += 8 * KIB) {
+        arena_t *arena = plain_arena();
+        batch_t *batch = new_batch(arena, 20, size);
+        on_host(batch, ALLOCATE);
+        round_trip(arena);
+        const size_t all = stats_of(arena).bytes_to_device;
+        char *last = batch->blocks[--batch->count], *seen = malloc(size);
+        arena_free(arena, last);
+        last = arena_calloc(arena, 1, size);
+        const size_t held = arena_usable_size(arena, last);
+        assert_ok(arena_promise(arena, last, ARENA_DEVICE_SCRATCH));
+        expect_trip(arena, all - held, all - held);
+
+        take_turn(batch, ARENA_ON_DEVICE, RESTAMP);
+        assert_ok(arena_to_device(arena, 0));
+        assert_ok(arena_read(arena, seen, last, size, 0));
+        assert_true(is_filled(seen, size, 0));
+        assert_ok(arena_to_host(arena, 0));
+        free(seen);
+        end_batch(batch);
+    }
 }
 
 #define ON_MIRROR(body) TEST_ON(body, HOPPER, MIRROR)
@@ -400,6 +450,8 @@ int main(void)
         ON_MIRROR(a_promise_never_affects_a_neighbour),
         ON_MIRROR(a_later_promise_replaces_an_earlier_one),
         ON_MIRROR(a_promise_ends_when_either_side_frees_or_resizes_the_block),
+        ON_MIRROR(promises_go_by_units_within_pages),
+        ON_MIRROR(a_promise_takes_effect_at_every_size_over_32_kib),
         ON_MIRROR(reset_ends_every_promise),
         ON_MIRROR(a_promise_made_on_the_gpu_starts_with_the_next_trip),
         ON_MIRROR(a_promise_renewed_after_a_kernels_resize_holds),
