@@ -274,6 +274,11 @@ char *umarena_strdup(const char *text);
 /* Sets the calling thread's arena and returns the previous one. NULL means the default arena. */
 arena_t *arena_use(arena_t *arena);
 
+/* Names the arena that malloc and new use in kernels on its GPU, in files that include
+ * <umarena/kernel_malloc.h>. Until then, and after NULL or its destruction, they use the default
+ * arena, from its first hand-over. A change from one arena to another waits for the GPU. */
+arena_status_t arena_use_in_kernels(arena_t *arena);
+
 /* ---- Finding mistakes (host only) ---- */
 
 /* This thread's last failure, or "" if it has had none. */

@@ -2,6 +2,7 @@
 
 #include "core/page_sets.h"
 #include "core/registry.h"
+#include "gpu/kernel_files.h"
 #include "host/thread_cache.h"
 #include "platform/faults.h"
 #include "platform/os.h"
@@ -23,6 +24,7 @@ static void lock_everything(void)
     uma_registry_lock();
     uma_each_arena(lock_arena);
     uma_service_lock();
+    uma_kernel_files_lock();
     uma_error_lock();
     uma_faults_lock();
 }
@@ -31,6 +33,7 @@ static void unlock_everything(void)
 {
     uma_faults_unlock();
     uma_error_unlock();
+    uma_kernel_files_unlock();
     uma_service_unlock();
     uma_each_arena(unlock_arena);
     uma_registry_unlock();
@@ -55,6 +58,7 @@ static void in_child(void)
 {
     uma_each_arena(disown);
     uma_service_forget();
+    uma_kernel_files_forget();
     unlock_everything();
 }
 

@@ -8,6 +8,7 @@
 #include "debug/redzones.h"
 #include "debug/sanitizers.h"
 #include "gpu/fetch.h"
+#include "gpu/kernel_files.h"
 #include "gpu/spans.h"
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
@@ -59,8 +60,11 @@ static arena_status_t send(uma_arena_t *arena, arena_stream_t stream)
 
 arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
 {
+    arena_status_t status = uma_update_kernel_files(arena);
+    if (status)
+        return uma_publish_failure(status);
     uma_call_t call;
-    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    status = uma_begin_on_stream(&call, arena, stream, __func__);
     if (status)
         return uma_end(&call, status);
     uma_arena_t *state = call.arena;

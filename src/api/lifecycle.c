@@ -12,6 +12,7 @@
 #include "debug/sanitizers.h"
 #include "gpu/fetch.h"
 #include "gpu/image.h"
+#include "gpu/kernel_files.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
 #include "host/thread_cache.h"
@@ -204,8 +205,10 @@ arena_t *arena_create(const arena_options_t *options)
 void arena_destroy(arena_t *arena)
 {
     uma_arena_t *state = arena ? uma_find_arena(arena, __func__) : NULL;
-    if (state && uma_stop_using(arena))
-        dismantle(state);
+    if (!state || !uma_stop_using(arena))
+        return;
+    uma_withdraw_from_kernel_files(arena, state->choice.gpu.device);
+    dismantle(state);
 }
 
 static arena_status_t reset(uma_arena_t *arena)

@@ -46,8 +46,7 @@ arena_status_t uma_cuda_status(int error, const char *doing)
     const arena_status_t status = uma_cuda.status_of(error);
     const char *cure = "no block was lost, so repeat the call before launching more kernels";
     if (status == ARENA_ERR_LOST)
-        cure = "a kernel crashed and the arena is lost: destroy it, and look for a missing "
-               "arena_to_device() or run under compute-sanitizer";
+        cure = "a kernel crashed and the arena is lost: destroy it";
     else if (status == ARENA_ERR_OUT_OF_MEMORY)
         cure = "free GPU memory (for pinned memory, host memory; see ulimit -l), call arena_trim() "
                "on other arenas, or lower kernel_bytes";
@@ -83,6 +82,12 @@ arena_status_t uma_recall_failure(const uma_failure_t *failure)
 {
     memcpy(recorded, failure->message, sizeof recorded);
     return failure->status;
+}
+
+void uma_error_add(const char *text)
+{
+    const size_t length = strlen(recorded);
+    snprintf(recorded + length, sizeof recorded - length, "%s", text);
 }
 
 void uma_error_mention(const char *title)

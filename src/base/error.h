@@ -37,6 +37,9 @@ typedef struct uma_failure {
 uma_failure_t uma_remember_failure(arena_status_t status);
 arena_status_t uma_recall_failure(const uma_failure_t *failure);
 
+/* Adds to the last failure. */
+void uma_error_add(const char *text);
+
 /* Adds an arena's title to the last failure, if a layer that knows no arenas wrote it. */
 void uma_error_mention(const char *title);
 

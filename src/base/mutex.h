@@ -16,6 +16,7 @@ typedef enum uma_rank {
     UMA_REGISTRY_RANK,
     UMA_ARENA_RANK,
     UMA_SERVICE_RANK, /* its holder may try an arena's lock, but never waits for one */
+    UMA_KERNEL_FILES_RANK,
     UMA_HANDLER_RANK,
     UMA_RANKS
 } uma_rank_t;

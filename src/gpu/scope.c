@@ -1,6 +1,9 @@
 #include "gpu/scope.h"
 
+#include <string.h>
+
 #include "core/cache_keys.h"
+#include "gpu/kernel_files.h"
 
 arena_status_t uma_require_not_lost(const uma_arena_t *arena)
 {
@@ -34,19 +37,35 @@ arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope)
                  : uma_require_not_lost(arena);
 }
 
+#define CRASHED "a kernel crashed, after which CUDA refuses all work; destroy the arena"
+#define NULL_OR_STACK                                                                              \
+    "an unchecked NULL from an allocation; recursion past cudaLimitStackSize; a pointer that "     \
+    "leaves the arena (ARENA_DEBUG=1 lists them). compute-sanitizer finds the line"
+
+/* CUDA says only that a kernel crashed, so the suspects are put in order by what the arena knows. */
+static const char *explain_crash(const uma_arena_t *arena)
+{
+    if (arena->backend->has_two_copies && arena->owner == ARENA_ON_HOST)
+        return CRASHED ". Suspect a missing arena_to_device(); " NULL_OR_STACK;
+    if (uma_kernel_files_lack_an_arena(arena->choice.gpu.device))
+        return CRASHED ". Suspect a missing arena_use_in_kernels(); " NULL_OR_STACK;
+    return CRASHED ". Suspect " NULL_OR_STACK;
+}
+
 arena_status_t uma_gpu_leave(uma_arena_t *arena, const uma_gpu_scope_t *scope,
                              arena_status_t status)
 {
     if (scope->entered)
         uma_cuda.leave(&scope->cuda);
-    if (status == ARENA_ERR_LOST && !arena->lost)
-        arena->lost = "a kernel crashed, after which CUDA refuses all work; destroy the arena, and "
-                      "find the fault with compute-sanitizer";
+    if (status)
+        uma_error_mention(arena->title);
+    if (status == ARENA_ERR_LOST && !arena->lost) {
+        arena->lost = explain_crash(arena);
+        uma_error_add(arena->lost + strlen(CRASHED));
+    }
     /* Their blocks may lie in memory that is gone. */
     if (status == ARENA_ERR_LOST)
         uma_disable_caches(arena);
-    if (status)
-        uma_error_mention(arena->title);
     return status;
 }
 

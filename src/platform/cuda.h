@@ -11,7 +11,7 @@ typedef struct CUevent_st *uma_event_t;
 
 /* What the probe gives in a build without the toolkit. */
 enum { UMA_BUILT_WITHOUT_CUDA = -1 };
-enum { UMA_CUDA_NOT_SUPPORTED = 801 };
+enum { UMA_CUDA_INVALID_SYMBOL = 13, UMA_CUDA_NO_KERNEL_IMAGE = 209, UMA_CUDA_NOT_SUPPORTED = 801 };
 
 #define UMA_LEGACY_STREAM ((arena_stream_t)1)
 #define UMA_PER_THREAD_STREAM ((arena_stream_t)2)

@@ -115,6 +115,7 @@ FUNCTION(umarena_realloc, void *(void *, size_t));
 FUNCTION(umarena_free, void(void *));
 FUNCTION(umarena_strdup, char *(const char *));
 FUNCTION(arena_use, arena_t *(arena_t *));
+FUNCTION(arena_use_in_kernels, arena_status_t(arena_t *));
 FUNCTION(arena_last_error, const char *(void));
 FUNCTION(arena_status_name, const char *(arena_status_t));
 FUNCTION(arena_set_error_handler, arena_status_t(arena_error_handler_t, void *));

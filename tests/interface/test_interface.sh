@@ -5,10 +5,11 @@
 record=tests/interface/recorded.c
 shared=$BUILD/libumarena.so
 
-# What <umarena/malloc.h> renames to, beyond the hooks in the record.
+# What <umarena/malloc.h> renames to, beyond the hooks in the record, and what
+# <umarena/kernel_malloc.h> calls.
 redirected="aligned_alloc asprintf asprintf_chk free_aligned_sized free_sized getdelim getline
     malloc_usable_size memalign posix_memalign pvalloc reallocarray strndup valloc vasprintf
-    vasprintf_chk wcsdup"
+    vasprintf_chk wcsdup add_kernel_file remove_kernel_file"
 
 matches_record() {
     $CC -std=c11 -I"$1" -fsyntax-only $record

@@ -1,0 +1,232 @@
+#include "gpu/kernel_files.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <string.h>
+
+#include "core/registry.h"
+#include "platform/cuda.h"
+
+enum { MAX_GPUS = sizeof((uma_kernel_file_t){0}.told_gpus) * CHAR_BIT };
+
+typedef struct arenas {
+    arena_t *named;
+    arena_t *fallback; /* the default arena, once it has been handed to this GPU */
+    bool was_named; /* so that NULL touches no GPU that the program has not */
+} arenas_t;
+
+/* Guards all below, and the library's fields of each file. It is held while a handle is written, so
+ * the last write is of the latest handle. */
+static uma_mutex_t lock = UMA_MUTEX(UMA_KERNEL_FILES_RANK);
+static uma_kernel_file_t *files;
+static arenas_t gpus[MAX_GPUS];
+
+static const char telling[] = "giving kernels' malloc its arena";
+
+void uma_kernel_files_lock(void)
+{
+    uma_mutex_lock(&lock);
+}
+
+void uma_kernel_files_unlock(void)
+{
+    uma_mutex_unlock(&lock);
+}
+
+static size_t bit_of(int device)
+{
+    return (size_t)1 << device;
+}
+
+static arena_t *arena_on(int device)
+{
+    return gpus[device].named ? gpus[device].named : gpus[device].fallback;
+}
+
+/* ---- Writing the handles. The lock is held, and released while CUDA may wait or load code. ---- */
+
+/* A stream of its own waits for none of the program's work. */
+static int write_handle(void *copy, arena_t *handle)
+{
+    arena_stream_t stream = NULL;
+    int error = uma_cuda.create_stream(&stream);
+    if (error)
+        return error;
+    error = uma_cuda.copy(copy, (const void *)&handle, sizeof(arena_t *), UMA_UPLOAD, stream);
+    /* The copy reads this frame, so a wait that fails gets a second try. */
+    if (!error && uma_cuda.wait_for_stream(stream))
+        error = uma_cuda.wait_for_stream(stream);
+    uma_cuda.destroy_stream(stream);
+    return error;
+}
+
+/* A file that CUDA has yet to register, or that has no code for this GPU, can launch nothing. */
+static int tell(uma_kernel_file_t *file, int device)
+{
+    void *copy = NULL;
+    file->visitors++;
+    uma_kernel_files_unlock();
+    UMA_ASSERT_NO_LOCK();
+    uma_cuda_scope_t scope;
+    int error = uma_cuda.enter(&scope, device);
+    if (!error)
+        error = file->locate(&copy);
+    uma_kernel_files_lock();
+    file->visitors--;
+
+    if (!error)
+        error = write_handle(copy, arena_on(device));
+    if (!error)
+        file->told_gpus |= bit_of(device);
+    uma_cuda.leave(&scope);
+    return error == UMA_CUDA_INVALID_SYMBOL || error == UMA_CUDA_NO_KERNEL_IMAGE ? 0 : error;
+}
+
+/* Goes on after a failure, so that as few files as possible keep a handle that is gone. */
+static arena_status_t tell_all(int device)
+{
+    int first_error = 0;
+    for (uma_kernel_file_t *file = files; file; file = file->next) {
+        const int error = file->told_gpus & bit_of(device) ? 0 : tell(file, device);
+        first_error = first_error ? first_error : error;
+    }
+    return uma_cuda_status(first_error, telling);
+}
+
+static void set_arena(arena_t **role, arena_t *arena, int device)
+{
+    const arena_t *before = arena_on(device);
+    *role = arena;
+    for (uma_kernel_file_t *file = files; file && arena_on(device) != before; file = file->next)
+        file->told_gpus &= ~bit_of(device);
+}
+
+/* A kernel that was launched earlier must not see the handle change. */
+static arena_status_t wait_for_kernels(int device)
+{
+    if (!files || !arena_on(device))
+        return ARENA_OK;
+    uma_kernel_files_unlock();
+    uma_cuda_scope_t scope;
+    int error = uma_cuda.enter(&scope, device);
+    if (!error)
+        error = uma_cuda.wait_for_device();
+    uma_cuda.leave(&scope);
+    uma_kernel_files_lock();
+    const arena_status_t status = uma_cuda_status(error, telling);
+    if (status != ARENA_ERR_CAPTURING)
+        return status;
+    return uma_fail(status, "changing the arena of kernels' malloc waits for the whole GPU, which "
+                            "CUDA forbids during a capture: do it outside one");
+}
+
+/* ---- Choosing the arena ---- */
+
+/* Repeating it after a failure finishes the work. */
+static arena_status_t name(arena_t *arena, int device)
+{
+    const arena_t *next = arena ? arena : gpus[device].fallback;
+    const arena_status_t status = next == arena_on(device) ? ARENA_OK : wait_for_kernels(device);
+    if (status)
+        return status;
+    gpus[device].was_named = true;
+    set_arena(&gpus[device].named, arena, device);
+    return tell_all(device);
+}
+
+arena_status_t uma_name_kernels_arena(arena_t *arena, int device)
+{
+    if (device >= MAX_GPUS)
+        return uma_fail(ARENA_ERR_UNSUPPORTED,
+                        "kernels' malloc serves the first %d GPUs: choose them with "
+                        "CUDA_VISIBLE_DEVICES",
+                        MAX_GPUS);
+    uma_kernel_files_lock();
+    const arena_status_t status = name(arena, device);
+    uma_kernel_files_unlock();
+    return status;
+}
+
+arena_status_t uma_unname_kernels_arenas(void)
+{
+    arena_status_t status = ARENA_OK;
+    uma_kernel_files_lock();
+    for (int device = 0; device < MAX_GPUS && !status; device++)
+        if (gpus[device].was_named)
+            status = name(NULL, device);
+    uma_kernel_files_unlock();
+    return status;
+}
+
+/* Nobody can repeat a destroy, so a passing failure gets its second try here. */
+void uma_withdraw_from_kernel_files(const arena_t *arena, int device)
+{
+    if (device < 0 || device >= MAX_GPUS)
+        return;
+    uma_kernel_files_lock();
+    if (gpus[device].named == arena && name(NULL, device) && name(NULL, device))
+        set_arena(&gpus[device].named, NULL, device);
+    uma_kernel_files_unlock();
+}
+
+arena_status_t uma_update_kernel_files(arena_t *arena)
+{
+    const bool is_default = arena && arena == uma_default_arena;
+    const int default_device = is_default ? uma_find_arena(arena, __func__)->choice.gpu.device : -1;
+    arena_status_t status = ARENA_OK;
+    uma_kernel_files_lock();
+    for (int device = 0; device < MAX_GPUS && arena && !status; device++) {
+        if (device == default_device)
+            set_arena(&gpus[device].fallback, arena, device);
+        if (arena_on(device) == arena)
+            status = tell_all(device);
+    }
+    uma_kernel_files_unlock();
+    return status;
+}
+
+bool uma_kernel_files_lack_an_arena(int device)
+{
+    uma_kernel_files_lock();
+    const bool lack = files && (device < 0 || device >= MAX_GPUS || !arena_on(device));
+    uma_kernel_files_unlock();
+    return lack;
+}
+
+/* ---- Files come and go, perhaps under the loader's lock ---- */
+
+/* The file is told before other threads can see it: the first call to its CUDA runtime needs the
+ * loader's lock. A change meanwhile would have passed it over, so it is told again later. */
+void uma_add_kernel_file(uma_kernel_file_t *file)
+{
+    uma_kernel_files_lock();
+    for (int device = 0; device < MAX_GPUS; device++)
+        if (arena_on(device))
+            tell(file, device);
+    file->told_gpus = 0;
+    file->next = files;
+    files = file;
+    uma_kernel_files_unlock();
+}
+
+void uma_remove_kernel_file(uma_kernel_file_t *file)
+{
+    uma_kernel_files_lock();
+    while (file->visitors) {
+        uma_kernel_files_unlock();
+        sched_yield();
+        uma_kernel_files_lock();
+    }
+    uma_kernel_file_t **link = &files;
+    while (*link != file)
+        link = &(*link)->next;
+    *link = file->next;
+    uma_kernel_files_unlock();
+}
+
+void uma_kernel_files_forget(void)
+{
+    memset(gpus, 0, sizeof gpus);
+    for (uma_kernel_file_t *file = files; file; file = file->next)
+        file->visitors = 0;
+}
