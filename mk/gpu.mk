@@ -15,24 +15,36 @@ GPU_SUITE_OBJECTS := $(call objects,$(patsubst %,tests/gpu/%.cu, \
     harness blocks reuse structures streams mistakes growth scattered))
 CHILDREN_SUITE := $(GPU_DIR)/test_children $(GPU_DIR)/test_children-stand-in
 CHILDREN_OBJECT := $(call objects,tests/gpu/children.cu)
+WAYS_IN_SUITE := $(GPU_DIR)/test_ways_in $(GPU_DIR)/test_ways_in-stand-in
+WAYS_IN_OBJECT := $(call objects,tests/gpu/ways_in.cu)
+MALLOC_FILE_OBJECT := $(call objects,tests/gpu/malloc_file.cu)
 SOAK_PROGRAMS := $(GPU_DIR)/soak $(GPU_DIR)/soak-stand-in
 
-$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECT): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
 $(call objects,tests/gpu/streams.cu): EXTRA_FLAGS += --default-stream per-thread
 $(CHILDREN_OBJECT): EXTRA_FLAGS += $(RELOCATABLE_FLAGS)
-$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT): | $(CMOCKA_READY)
+$(WAYS_IN_OBJECT): EXTRA_FLAGS += -std=c++17
+$(MALLOC_FILE_OBJECT): EXTRA_FLAGS = -Xcompiler=-fPIC
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECT): | $(CMOCKA_READY)
 
 $(eval $(call kernel_program,$(GPU_DIR)/test_kernels,$(GPU_SUITE_OBJECTS),$$(CMOCKA_LIBS)))
 $(eval $(call kernel_program,$(GPU_DIR)/test_children,$(call objects,tests/gpu/harness.cu) \
     $(CHILDREN_OBJECT) $(CHILDREN_OBJECT:.cu.o=.dlink.o),$$(CMOCKA_LIBS) $(DEVICE_RUNTIME_LIBS)))
+$(eval $(call kernel_program,$(GPU_DIR)/test_ways_in,$(call objects,tests/gpu/harness.cu) \
+    $(WAYS_IN_OBJECT) $(MALLOC_FILE_OBJECT) $(GPU_DIR)/malloc_plugin.so,$$(CMOCKA_LIBS) -rdynamic))
 $(foreach name,soak sanitizer_subject, \
     $(eval $(call kernel_program,$(GPU_DIR)/$(name),$(call objects,tests/gpu/$(name).cu))))
 
-TEST_PROGRAMS += $(GPU_SUITE) $(CHILDREN_SUITE) tests/gpu/test_compute_sanitizer.sh
+# It finds the library in the program that loads it.
+$(GPU_DIR)/malloc_plugin.so: $(MALLOC_FILE_OBJECT)
+	@mkdir -p $(@D)
+	$(call say,LINK) $(CC) -shared $(ALL_LDFLAGS) -Wl,-Bsymbolic $< $(LIBRARY_LIBS) -lstdc++ -o $@
+
+TEST_PROGRAMS += $(GPU_SUITE) $(CHILDREN_SUITE) $(WAYS_IN_SUITE) tests/gpu/test_compute_sanitizer.sh
 TEST_PREREQUISITES += $(GPU_DIR)/sanitizer_subject
 
-gpu-programs: $(GPU_SUITE) $(CHILDREN_SUITE) $(SOAK_PROGRAMS) $(GPU_DIR)/sanitizer_subject \
-    $(EXAMPLE_TEST_PROGRAMS)
+gpu-programs: $(GPU_SUITE) $(CHILDREN_SUITE) $(WAYS_IN_SUITE) $(SOAK_PROGRAMS) \
+    $(GPU_DIR)/sanitizer_subject $(EXAMPLE_TEST_PROGRAMS)
 
 sanitize-gpu: $(GPU_SUITE) $(SOAK_PROGRAMS) \
     $(foreach name,$(FIRST_EXAMPLES),$(EXAMPLE_DIR)/$(name) $(EXAMPLE_DIR)/$(name)-stand-in)

@@ -19,7 +19,8 @@ TO_BIN = $(call staged,$(BINDIR))
 TO_LIB = $(call staged,$(LIBDIR))
 TO_INCLUDE = $(call staged,$(INCLUDEDIR))
 
-PUBLIC_HEADERS := $(patsubst include/%,%,$(wildcard include/umarena/*.h include/umarena/*/*.h))
+PUBLIC_HEADERS := $(patsubst include/%,%,\
+    $(wildcard include/umarena/*.h include/umarena/*.hpp include/umarena/*/*.h))
 LIBRARY_FILES := $(notdir $(STATIC_LIBRARY) $(SHARED_LIBRARY).$(VERSION))
 PACKAGE_FILES := $(patsubst mk/packaging/%.in,pkgconfig/%,$(wildcard mk/packaging/*.pc.in)) \
     $(patsubst mk/packaging/%.in,cmake/umarena/%,$(wildcard mk/packaging/*.cmake.in))

@@ -6,6 +6,8 @@ NO_BUILTIN_NVCCFLAGS := $(NO_BUILTIN_FLAGS:%=-Xcompiler=%)
 REDIRECT_HEADER_FLAGS := -DUMARENA_BUILTINS_OFF -include include/umarena/malloc.h
 REDIRECT_CFLAGS := $(NO_BUILTIN_FLAGS) $(REDIRECT_HEADER_FLAGS)
 REDIRECT_NVCCFLAGS := $(NO_BUILTIN_NVCCFLAGS) $(REDIRECT_HEADER_FLAGS)
+KERNEL_MALLOC_FLAGS = $(if $(TIDY),$(REDIRECT_CFLAGS),$(REDIRECT_NVCCFLAGS)) \
+    -include include/umarena/kernel_malloc.h
 
 REDIRECT_TEST := $(BUILD)/tests/redirect/test_redirect
 REDIRECT_TEST_OBJECT := $(call objects,tests/redirect/test_redirect.c)

@@ -5,10 +5,10 @@
  *
  * The header leaves host code alone; that package also redirects it, with <umarena/malloc.h>.
  *
- * The functions themselves are defined, where macros would miss std::malloc and break a member named
- * free. Without -rdc no variable is shared between files, so each file has its own copy of the
- * handle, and tells the library where that is. Under NVRTC the program sets umarena_kernel_arena in
- * the module itself.
+ * The functions themselves are defined, where macros would miss std::malloc and break a member
+ * named free. Without -rdc no variable is shared between files, so each file has its own copy of
+ * the handle, and tells the library where that is. Under NVRTC the program sets
+ * umarena_kernel_arena in the module itself.
  */
 #ifndef UMARENA_KERNEL_MALLOC_H
 #define UMARENA_KERNEL_MALLOC_H
@@ -50,7 +50,8 @@ __constant__ arena_t *umarena_kernel_arena;
 
 static __constant__ arena_t *umarena_kernel_arena;
 
-namespace {
+namespace
+{
 
 /* Only the CUDA runtime that this file is linked with knows its variables, and the shared library
  * has another. */

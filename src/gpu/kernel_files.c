@@ -12,7 +12,7 @@ enum { MAX_GPUS = sizeof((uma_kernel_file_t){0}.told_gpus) * CHAR_BIT };
 typedef struct arenas {
     arena_t *named;
     arena_t *fallback; /* the default arena, once it has been handed to this GPU */
-    bool was_named; /* so that NULL touches no GPU that the program has not */
+    bool was_named;    /* so that NULL touches no GPU that the program has not */
 } arenas_t;
 
 /* Guards all below, and the library's fields of each file. It is held while a handle is written, so
@@ -43,7 +43,8 @@ static arena_t *arena_on(int device)
     return gpus[device].named ? gpus[device].named : gpus[device].fallback;
 }
 
-/* ---- Writing the handles. The lock is held, and released while CUDA may wait or load code. ---- */
+/* ---- Writing the handles. The lock is held, and released while CUDA may wait or load code. ----
+ */
 
 /* A stream of its own waits for none of the program's work. */
 static int write_handle(void *copy, arena_t *handle)

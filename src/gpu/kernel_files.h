@@ -1,5 +1,5 @@
-/* The .cu files that include <umarena/kernel_malloc.h>, and the arena that their malloc uses on each
- * GPU: the one that the program named, or else the default arena once it has been handed over.
+/* The .cu files that include <umarena/kernel_malloc.h>, and the arena that their malloc uses on
+ * each GPU: the one that the program named, or else the default arena once it has been handed over.
  *
  * Each file has its own copy of that handle on each GPU. A change marks all copies as out of date,
  * and whatever a failure leaves unwritten is written at the arena's next hand-over.

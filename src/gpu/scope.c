@@ -42,7 +42,8 @@ arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope)
     "an unchecked NULL from an allocation; recursion past cudaLimitStackSize; a pointer that "     \
     "leaves the arena (ARENA_DEBUG=1 lists them). compute-sanitizer finds the line"
 
-/* CUDA says only that a kernel crashed, so the suspects are put in order by what the arena knows. */
+/* CUDA says only that a kernel crashed, so the suspects are put in order by what the arena knows.
+ */
 static const char *explain_crash(const uma_arena_t *arena)
 {
     if (arena->backend->has_two_copies && arena->owner == ARENA_ON_HOST)

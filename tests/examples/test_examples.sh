@@ -57,11 +57,18 @@ ranks_agree() {
 }
 
 for name in kernel_allocates void_pointers c_constructor child_kernels array_of_structs \
-    pipeline solver thrust_cublas; do
+    pipeline solver kernel_malloc containers thrust_cublas; do
     if built "$name"; then
         check_on_gpu "$name" passes "$name"
     fi
 done
+if python3 -c 'import cupy' 2>/dev/null; then
+    check_unless "$no_gpu" "cupy_rows on a GPU" \
+        env LD_LIBRARY_PATH="$BUILD${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+        CUPY_CACHE_DIR="$scratch/cupy" python3 examples/cupy_rows.py -I"$PWD/include"
+else
+    skip cupy_rows "needs Python and CuPy"
+fi
 check_with_file cjson_tree "$languages" iso-codes
 check_with_file uthash_table "$WORD_LIST" wamerican
 

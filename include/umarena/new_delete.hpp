@@ -1,0 +1,94 @@
+/* Sends the host's global new and delete to the calling thread's arena (see arena_use). One file
+ * that includes this changes the whole process, its libraries too; more files do no harm.
+ *
+ * So let the default arena take what the process allocates on its own, and keep that arena on the
+ * host. Name another with arena_use only while building what kernels will see, and destroy those
+ * objects before that arena. <umarena/kernel_malloc.h> does the same for device code.
+ */
+#ifndef UMARENA_NEW_DELETE_HPP
+#define UMARENA_NEW_DELETE_HPP
+
+#include "arena.hpp"
+
+#ifndef __CUDA_ARCH__
+
+extern "C" void *umarena_aligned_alloc(size_t alignment, size_t size) noexcept;
+
+namespace umarena::detail
+{
+
+/* Making the default arena starts CUDA, and a profiler that CUDA loads may call new. */
+inline void *try_new(size_t size, size_t alignment) noexcept
+{
+    static thread_local bool is_in_library = false;
+    const bool is_plain = alignment <= __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+    if (is_in_library)
+        return is_plain ? __builtin_malloc(size) : __builtin_aligned_alloc(alignment, size);
+    is_in_library = true;
+    void *block = is_plain ? umarena_malloc(size) : umarena_aligned_alloc(alignment, size);
+    is_in_library = false;
+    return block;
+}
+
+inline void *global_new(size_t size, std::align_val_t alignment = {})
+{
+    for (;;) {
+        if (void *block = try_new(size, static_cast<size_t>(alignment)))
+            return block;
+        const std::new_handler handler = std::get_new_handler();
+        if (!handler)
+            raise(bad_alloc());
+        handler();
+    }
+}
+
+inline void *global_new_or_null(size_t size, std::align_val_t alignment = {}) noexcept
+{
+#ifdef __cpp_exceptions
+    try {
+        return global_new(size, alignment);
+    } catch (const std::bad_alloc &) {
+        return nullptr;
+    }
+#else
+    return try_new(size, static_cast<size_t>(alignment));
+#endif
+}
+
+} // namespace umarena::detail
+
+/* Every form is defined, as a sanitizer has its own of each. */
+#define UMA_NEW(parameters, call)                                                                  \
+    __attribute__((weak)) void *operator new parameters                                            \
+    {                                                                                              \
+        return umarena::detail::call;                                                              \
+    }                                                                                              \
+    __attribute__((weak)) void *operator new[] parameters                                          \
+    {                                                                                              \
+        return umarena::detail::call;                                                              \
+    }
+#define UMA_DELETE(parameters)                                                                     \
+    __attribute__((weak)) void operator delete parameters noexcept                                 \
+    {                                                                                              \
+        umarena_free(block);                                                                       \
+    }                                                                                              \
+    __attribute__((weak)) void operator delete[] parameters noexcept                               \
+    {                                                                                              \
+        umarena_free(block);                                                                       \
+    }
+
+UMA_NEW((size_t size), global_new(size))
+UMA_NEW((size_t size, std::align_val_t alignment), global_new(size, alignment))
+UMA_NEW((size_t size, const std::nothrow_t &) noexcept, global_new_or_null(size))
+UMA_NEW((size_t size, std::align_val_t alignment, const std::nothrow_t &) noexcept,
+        global_new_or_null(size, alignment))
+UMA_DELETE((void *block))
+UMA_DELETE((void *block, size_t))
+UMA_DELETE((void *block, std::align_val_t))
+UMA_DELETE((void *block, size_t, std::align_val_t))
+UMA_DELETE((void *block, const std::nothrow_t &))
+UMA_DELETE((void *block, std::align_val_t, const std::nothrow_t &))
+
+#endif
+
+#endif
