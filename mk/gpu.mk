@@ -16,22 +16,22 @@ GPU_SUITE_OBJECTS := $(call objects,$(patsubst %,tests/gpu/%.cu, \
 CHILDREN_SUITE := $(GPU_DIR)/test_children $(GPU_DIR)/test_children-stand-in
 CHILDREN_OBJECT := $(call objects,tests/gpu/children.cu)
 WAYS_IN_SUITE := $(GPU_DIR)/test_ways_in $(GPU_DIR)/test_ways_in-stand-in
-WAYS_IN_OBJECT := $(call objects,tests/gpu/ways_in.cu)
+WAYS_IN_OBJECTS := $(call objects,tests/gpu/ways_in.cu tests/gpu/cuda_malloc.cu)
 MALLOC_FILE_OBJECT := $(call objects,tests/gpu/malloc_file.cu)
 SOAK_PROGRAMS := $(GPU_DIR)/soak $(GPU_DIR)/soak-stand-in
 
-$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECT): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECTS): EXTRA_FLAGS = -Isrc $(CMOCKA_CFLAGS)
 $(call objects,tests/gpu/streams.cu): EXTRA_FLAGS += --default-stream per-thread
 $(CHILDREN_OBJECT): EXTRA_FLAGS += $(RELOCATABLE_FLAGS)
-$(WAYS_IN_OBJECT): EXTRA_FLAGS += -std=c++17
+$(WAYS_IN_OBJECTS): EXTRA_FLAGS += -std=c++17
 $(MALLOC_FILE_OBJECT): EXTRA_FLAGS = -Xcompiler=-fPIC
-$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECT): | $(CMOCKA_READY)
+$(GPU_SUITE_OBJECTS) $(CHILDREN_OBJECT) $(WAYS_IN_OBJECTS): | $(CMOCKA_READY)
 
 $(eval $(call kernel_program,$(GPU_DIR)/test_kernels,$(GPU_SUITE_OBJECTS),$$(CMOCKA_LIBS)))
 $(eval $(call kernel_program,$(GPU_DIR)/test_children,$(call objects,tests/gpu/harness.cu) \
     $(CHILDREN_OBJECT) $(CHILDREN_OBJECT:.cu.o=.dlink.o),$$(CMOCKA_LIBS) $(DEVICE_RUNTIME_LIBS)))
 $(eval $(call kernel_program,$(GPU_DIR)/test_ways_in,$(call objects,tests/gpu/harness.cu) \
-    $(WAYS_IN_OBJECT) $(MALLOC_FILE_OBJECT) $(GPU_DIR)/malloc_plugin.so,$$(CMOCKA_LIBS) -rdynamic))
+    $(WAYS_IN_OBJECTS) $(MALLOC_FILE_OBJECT) $(GPU_DIR)/malloc_plugin.so,$$(CMOCKA_LIBS) -rdynamic))
 $(foreach name,soak sanitizer_subject, \
     $(eval $(call kernel_program,$(GPU_DIR)/$(name),$(call objects,tests/gpu/$(name).cu))))
 

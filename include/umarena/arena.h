@@ -87,11 +87,12 @@ typedef enum arena_promise {
 } arena_promise_t;
 
 typedef enum arena_escape_kind {
-    ARENA_ESCAPE_HEAP = 0x501,    /* libc's heap, or other memory that the process mapped */
-    ARENA_ESCAPE_STACK = 0x502,   /* a thread's stack */
-    ARENA_ESCAPE_STATIC = 0x503,  /* a global or static variable */
-    ARENA_ESCAPE_LITERAL = 0x504, /* a string literal or other constant */
-    ARENA_ESCAPE_CODE = 0x505     /* a host function */
+    ARENA_ESCAPE_HEAP = 0x501,       /* libc's heap, or other memory that the process mapped */
+    ARENA_ESCAPE_STACK = 0x502,      /* a thread's stack */
+    ARENA_ESCAPE_STATIC = 0x503,     /* a global or static variable */
+    ARENA_ESCAPE_LITERAL = 0x504,    /* a string literal or other constant */
+    ARENA_ESCAPE_CODE = 0x505,       /* a host function */
+    ARENA_ESCAPE_DEVICE_HEAP = 0x506 /* from CUDA's malloc in a kernel: the host cannot follow it */
 } arena_escape_kind_t;
 
 typedef enum arena_flag {
@@ -294,9 +295,10 @@ arena_status_t arena_check(arena_t *arena);
 arena_status_t arena_report(arena_t *arena, FILE *file); /* use by size class and side, as text */
 arena_status_t arena_draw(arena_t *arena, FILE *file);   /* the pages, as an SVG map */
 
-/* Exclusive. Finds words in live blocks that point at host memory outside every arena. Counts all
- * in *found and fills at most `max`. A heuristic: a number can look like a pointer, and outside
- * ARENA_DEBUG so can bytes that the program never wrote in a block from arena_alloc. */
+/* Exclusive. Finds words in live blocks that point at host memory outside every arena, or at
+ * CUDA's device heap. Counts all in *found and fills at most `max`. A heuristic: a number can look
+ * like a pointer, and outside ARENA_DEBUG so can bytes that the program never wrote in a block from
+ * arena_alloc. */
 arena_status_t arena_find_escapes(arena_t *arena, arena_escape_t *escapes, size_t max,
                                   size_t *found);
 const char *arena_escape_kind_name(arena_escape_kind_t kind);

@@ -44,7 +44,7 @@ static arena_status_t send(uma_arena_t *arena, arena_stream_t stream)
         return status;
     uma_verify_redzones(arena);
     if (arena->debug && arena->seal_flags)
-        uma_print_escapes(arena);
+        uma_print_escapes(arena, ARENA_ON_DEVICE);
     uma_start_promises(arena);
 
     status = uma_upload_shapes(arena, stream);
@@ -153,6 +153,8 @@ arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
     uma_end_trip(state);
     uma_verify_promises(state);
     uma_verify_redzones(state);
+    if (state->debug && state->seal_flags)
+        uma_print_escapes(state, ARENA_ON_HOST);
     uma_describe_to_tools(state);
     return uma_end(&call, uma_report_kernel_failures(state));
 }

@@ -8,6 +8,7 @@
 #include "platform/lines.h"
 
 enum { LARGEST_STACK_GUARD = 64 << 10, GROWTH = 256 };
+enum { DEFAULT_DEVICE_HEAP = 8 << 20, LOW_DEVICE_HEAP_REACH = 32 << 20 };
 
 typedef struct mapping {
     uintptr_t start, end;
@@ -40,8 +41,22 @@ static bool is_of_interest(const mapping_t *mapping)
 {
     const size_t bytes = mapping->end - mapping->start;
     const bool shadow = !*mapping->path && (bytes >> 40 || (bytes >> 27 && !(mapping->end >> 32)));
-    return !starts_with(mapping->permissions, "---") && !shadow && !(mapping->start >> 56) &&
-           !starts_with(mapping->path, "/dev/nvidia") && !starts_with(mapping->path, "/dev/zero");
+    return !shadow && !(mapping->start >> 56) && !starts_with(mapping->path, "/dev/nvidia") &&
+           !starts_with(mapping->path, "/dev/zero");
+}
+
+/* CUDA keeps the addresses of device memory from the host with inaccessible mappings. The default
+ * heap's lies just above 2^33, among vast ones into which any pair of small integers would point,
+ * so only the start of a low mapping counts. Empty if the heap cannot be here. */
+static uma_region_t where_the_device_heap_could_be(const mapping_t *mapping)
+{
+    uma_region_t region = {mapping->start, mapping->end, ARENA_ESCAPE_DEVICE_HEAP};
+    const size_t bytes = region.end - region.start;
+    if (*mapping->path || bytes < DEFAULT_DEVICE_HEAP || !(region.start >> 33))
+        region.end = region.start;
+    else if (!(region.start >> 40) && bytes > LOW_DEVICE_HEAP_REACH)
+        region.end = region.start + LOW_DEVICE_HEAP_REACH;
+    return region;
 }
 
 static arena_escape_kind_t kind_of(const mapping_t *mapping, const mapping_t *below)
@@ -116,8 +131,12 @@ static int add_mapping(char *line, void *context)
     reading->below = mapping;
     if (!is_of_interest(&mapping))
         return 0;
-    const uma_region_t region = {mapping.start, mapping.end, kind_of(&mapping, &below)};
-    return insert(reading->map, reading->map->count, region) ? 0 : ENOMEM;
+    const uma_region_t region =
+        starts_with(mapping.permissions, "---")
+            ? where_the_device_heap_could_be(&mapping)
+            : (uma_region_t){mapping.start, mapping.end, kind_of(&mapping, &below)};
+    return region.start == region.end || insert(reading->map, reading->map->count, region) ? 0
+                                                                                           : ENOMEM;
 }
 
 int uma_process_map_read(uma_process_map_t *map)
@@ -148,4 +167,26 @@ bool uma_process_map_find(const uma_process_map_t *map, uintptr_t address,
     }
     *kind = map->regions[low].kind;
     return address < map->regions[low].end;
+}
+
+static int holds_word(struct dl_phdr_info *object, size_t size, void *word)
+{
+    (void)size;
+    for (size_t i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *header = &object->dlpi_phdr[i];
+        const uintptr_t offset = (uintptr_t)word - object->dlpi_addr - header->p_vaddr;
+        if (header->p_type == PT_LOAD && header->p_flags & PF_R && offset < header->p_filesz)
+            return 1;
+    }
+    return 0;
+}
+
+/* The word may reach into the redzone of a short constant. */
+__attribute__((no_sanitize_address)) bool uma_is_table_of_functions(const uma_process_map_t *map,
+                                                                    uintptr_t address)
+{
+    arena_escape_kind_t kind;
+    return address % sizeof(uintptr_t) == 0 && dl_iterate_phdr(holds_word, (void *)address) &&
+           uma_process_map_find(map, *(const uintptr_t *)address, &kind) &&
+           kind == ARENA_ESCAPE_CODE;
 }

@@ -20,8 +20,12 @@ typedef struct uma_process_map {
 int uma_process_map_read(uma_process_map_t *map);
 void uma_process_map_free(uma_process_map_t *map);
 
-/* False for an address that is unmapped, or that CUDA mapped for kernels to use. */
+/* False for an address that is unmapped, or that CUDA mapped for kernels to use. All device memory
+ * looks alike here, so ARENA_ESCAPE_DEVICE_HEAP says only that the heap could lie there. */
 bool uma_process_map_find(const uma_process_map_t *map, uintptr_t address,
                           arena_escape_kind_t *kind);
+
+/* Whether the address is in a loaded file, at a word that points at code, as a vtable's do. */
+bool uma_is_table_of_functions(const uma_process_map_t *map, uintptr_t address);
 
 #endif

@@ -371,6 +371,99 @@ static void debug_prints_ten_escapes_at_hand_over(void)
     assert_string_equal(plain.output, "");
 }
 
+static void (*const vtable[])(void) = {forbid_files, allow_files};
+
+static void hand_over_functions(void *context)
+{
+    (void)context;
+    arena_t *arena = create(ARENA_DEBUG);
+    const void *const pointers[] = {(const void *)(uintptr_t)forbid_files, (const void *)vtable,
+                                    &initialised};
+    assert_non_null(arena_memdup(arena, (const void *)pointers, sizeof pointers));
+    round_trip(arena);
+    arena_destroy(arena);
+}
+
+static void functions_and_vtables_get_a_cure_of_their_own(void)
+{
+    const child_t child = run_in_child(hand_over_functions, NULL);
+    const char *const in_order[] = {"(code, ",   "take the address in a kernel\n",
+                                    "(vtable ",  "construct it in a kernel\n",
+                                    "(static, ", "copy that"};
+    const char *rest = child.output;
+    for (size_t i = 0; i < LENGTH(in_order); i++) {
+        assert_contains(rest, in_order[i]);
+        rest = strstr(rest, in_order[i]);
+    }
+}
+
+static void *allocate_in_worker(void *slot)
+{
+    *(void **)slot = umarena_malloc(8);
+    return NULL;
+}
+
+/* As OpenMP's workers do after the main thread's arena_use. */
+static void hand_over_workers_blocks(void *default_goes_first)
+{
+    arena_t *arena = create(ARENA_DEBUG);
+    arena_use(arena);
+    void **slots = umarena_calloc(3, WORD);
+    for (size_t i = 1; i < 3; i++) {
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, NULL, allocate_in_worker, (void *)&slots[i]), 0);
+        pthread_join(thread, NULL);
+    }
+    assert_int_equal(count_escapes(arena), 0);
+    if (*(bool *)default_goes_first)
+        assert_ok(arena_to_device(arena_default(), 0));
+    round_trip(arena);
+    arena_destroy(arena);
+}
+
+static void pointers_into_an_arena_that_the_host_owns_are_named(void)
+{
+    const child_t left = run_in_child(hand_over_workers_blocks, &(bool){false});
+    assert_contains(left.output, "of arena \"mesh\" holds at offset 8 a pointer into arena "
+                                 "\"default\", which the host owns (2 such in all): ");
+    assert_contains(left.output, "arena_use() on each thread");
+    const child_t sent = run_in_child(hand_over_workers_blocks, &(bool){true});
+    assert_int_equal(left.exit_status + sent.exit_status, 0);
+    assert_string_equal(sent.output, "");
+}
+
+/* The heap is an inaccessible mapping that CUDA disclaims. tests/gpu/cuda_malloc.cu has the real
+ * one. */
+static void get_device_heap_pointer_from_kernel(void *context)
+{
+    enum { RANGE = 64 << 20 };
+    (void)context;
+    arena_t *arena = create(ARENA_DEBUG);
+    char *heap = mmap(NULL, RANGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+         *on_device = NULL;
+    assert_cuda(cudaMalloc((void **)&on_device, RANGE));
+    const void **holder = ARENA_NEW(arena, const void *, SLOTS);
+    const void *const pointers[] = {on_device, on_device + RANGE, heap + 4097, heap + 4096};
+    assert_ok(arena_to_device(arena, 0));
+    kernel_write((void *)holder, (const void *)pointers, sizeof pointers);
+    assert_ok(arena_to_host(arena, 0));
+    expect_only(arena, holder, 3, "device heap");
+    fake_fail_call("cuPointerGetAttribute", 2, 0);
+    assert_status(arena_find_escapes(arena, NULL, 0, &(size_t){0}), ARENA_ERR_CUDA);
+    fputs("and back\n", stderr);
+    assert_ok(arena_to_device(arena, 0));
+    arena_destroy(arena);
+}
+
+static void a_pointer_into_cudas_device_heap_is_named_on_its_way_to_the_host(void)
+{
+    const child_t child = run_in_child(get_device_heap_pointer_from_kernel, NULL);
+    assert_contains(child.output, "holds at offset 24 a pointer to CUDA's device heap");
+    assert_string_equal(strstr(child.output, "<umarena/"),
+                        "<umarena/kernel_malloc.h> sends kernels' malloc to an arena\nand back\n");
+    assert_int_equal(child.exit_status, 0);
+}
+
 static void a_scan_that_fails_says_so_and_the_hand_over_goes_on(void)
 {
     const child_t child = printed_on((trip_t){ARENA_DEBUG, 1, true});
@@ -431,6 +524,9 @@ int main(void)
         TEST_ON(kernels_zeroing_calls_leave_no_stale_pointer, HOPPER, PINNED),
         ON_EACH_BACKEND(debug_reads_neither_stale_bytes_nor_slack),
         ON_EACH_BACKEND(debug_prints_ten_escapes_at_hand_over),
+        TEST_ON(functions_and_vtables_get_a_cure_of_their_own, HOPPER, HOST),
+        ON_EACH_BACKEND(pointers_into_an_arena_that_the_host_owns_are_named),
+        ON_GPU_BACKENDS(a_pointer_into_cudas_device_heap_is_named_on_its_way_to_the_host),
         TEST_ON(a_scan_that_fails_says_so_and_the_hand_over_goes_on, HOPPER, HOST),
         TEST_ON(a_list_of_mappings_that_cannot_grow_fails_the_scan, HOPPER, HOST),
         TEST_ON(failures_are_explained, HOPPER, MIRROR),

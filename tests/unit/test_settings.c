@@ -258,7 +258,7 @@ static void a_value_of_one_enum_is_refused_for_another(void)
                  [SIDE] = {ARENA_ON_HOST, ARENA_ON_DEVICE},
                  [ADVICE] = {ARENA_NO_ADVICE, ARENA_ACCESSED_BY_HOST},
                  [PROMISE] = {ARENA_NO_PROMISE, ARENA_DEVICE_SCRATCH},
-                 [ESCAPE_KIND] = {ARENA_ESCAPE_HEAP, ARENA_ESCAPE_CODE},
+                 [ESCAPE_KIND] = {ARENA_ESCAPE_HEAP, ARENA_ESCAPE_DEVICE_HEAP},
                  [FLAG] = {ARENA_DEBUG, ARENA_DEBUG},
                  [STATUS] = {ARENA_ERR_INVALID, ARENA_ERR_CORRUPT}};
     arena_t *arena = create_arena(NULL);
