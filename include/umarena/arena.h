@@ -189,7 +189,7 @@ ARENA_BOTH_SIDES void *arena_calloc(arena_t *arena, size_t count, size_t size);
 /* On failure the block stays whole. Size 0 keeps a minimal block; a NULL block allocates. */
 ARENA_BOTH_SIDES void *arena_realloc(arena_t *arena, void *block, size_t size);
 
-/* The alignment is a power of two up to 2 MiB, or 4 KiB in kernels. */
+/* The alignment is a power of two up to 1 GiB, or 4 KiB in kernels. */
 ARENA_BOTH_SIDES void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size);
 ARENA_BOTH_SIDES void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count,
                                             size_t size);

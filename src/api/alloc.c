@@ -2,6 +2,7 @@
  * no lock and no atomic operation; everything else is a named slow path. */
 #include <string.h>
 
+#include "api/refusal.h"
 #include "core/address_map.h"
 #include "core/mistakes.h"
 #include "debug/asked_size.h"
@@ -9,6 +10,7 @@
 #include "host/marks.h"
 #include "host/quarantine.h"
 #include "host/thread_cache.h"
+#include "pages/placement.h"
 #include "pages/promised.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -114,6 +116,9 @@ static arena_status_t take_under_lock(uma_arena_t *arena, uma_cache_t *cache, re
                         UMA_BYTES(request.capacity), arena->title, UMA_BYTES(arena->max_bytes));
     uma_lock(arena);
     arena_status_t status = uma_require_may_allocate(arena);
+    /* A few cached blocks could keep whole segments from being reused or given back. */
+    if (!status && uma_large_block_needs_growth(arena, request.capacity))
+        uma_drain_own_cache(arena);
     if (!status)
         status = take(arena, cache, request, block);
     if (status == ARENA_ERR_OUT_OF_MEMORY) {
@@ -121,6 +126,8 @@ static arena_status_t take_under_lock(uma_arena_t *arena, uma_cache_t *cache, re
         uma_drain_quarantine(arena);
         status = take(arena, cache, request, block);
     }
+    if (status == ARENA_ERR_OUT_OF_MEMORY)
+        uma_explain_refusal(arena, request.capacity);
     uma_unlock(arena);
     return status;
 }
@@ -176,9 +183,9 @@ void *arena_alloc(arena_t *arena, size_t size)
 
 static bool is_valid_alignment(size_t alignment)
 {
-    if (alignment - 1 < UMA_SEGMENT_ALIGNMENT && !(alignment & (alignment - 1)))
+    if (alignment - 1 < UMA_MAX_SEGMENT_ALIGNMENT && !(alignment & (alignment - 1)))
         return true;
-    uma_fail(ARENA_ERR_INVALID, "an alignment of %zu is not a power of two up to 2 MiB: use one",
+    uma_fail(ARENA_ERR_INVALID, "an alignment of %zu is not a power of two up to 1 GiB: use one",
              alignment);
     return false;
 }
@@ -331,9 +338,9 @@ static bool suits(size_t block_bytes, size_t size)
     return size <= block_bytes && (size >= block_bytes / 2 || block_bytes == UMA_GRAIN);
 }
 
-/* If the block must move, *held says how much of it to copy. */
+/* If the block must be copied, *resized stays NULL and *held says how much to copy. */
 static arena_status_t resize_in_place(uma_arena_t *arena, void *block, size_t size, size_t *held,
-                                      bool *resized)
+                                      void **resized)
 {
     uma_found_t found;
     arena_status_t status = uma_require_may_allocate(arena);
@@ -344,9 +351,11 @@ static arena_status_t resize_in_place(uma_arena_t *arena, void *block, size_t si
     if (!found.bytes)
         return uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
     if (arena->inspected)
-        *resized = uma_resize_inspected(arena, block, &found, size);
+        *resized = uma_resize_inspected(arena, block, &found, size) ? block : NULL;
     else if (size <= arena->max_bytes)
-        *resized = suits(found.bytes, size) || uma_resize_run(arena, block, size);
+        *resized = suits(found.bytes, size) ? block : uma_resize_run(arena, block, size);
+    if (*resized)
+        block = *resized;
     *held = uma_requested_size(arena, block, found.bytes);
 
     if (*resized || size <= *held)
@@ -363,12 +372,12 @@ SLOW_PATH void *resize(arena_t *handle, void *block, size_t size)
         return uma_null_because(ARENA_ERR_INVALID);
     size_t held = quick_size(handle, block);
     if (!held || held > UMA_MAX_SMALL) {
-        bool resized = false;
+        void *resized = NULL;
         uma_lock(arena);
         const arena_status_t status = resize_in_place(arena, block, size, &held, &resized);
         uma_unlock(arena);
         if (status || resized)
-            return status ? uma_null_because(status) : block;
+            return status ? uma_null_because(status) : resized;
     }
 
     /* Growth by half keeps the copying linear. */

@@ -31,6 +31,8 @@ typedef struct uma_segment {
     struct uma_arena *arena;
     uma_memory_t memory;
     size_t page_count;
+    size_t shortest_run;      /* pages/state.h: 0 unless it was made for huge blocks */
+    bool is_surplus;          /* a kernel passed it over, and it could not be released then */
     size_t slot;              /* arena->segments[slot] is this segment */
     size_t bookkeeping_bytes; /* one lazy mapping holds this struct and all that follows */
     uint64_t (*sets)[UMA_SETS];

@@ -7,8 +7,8 @@
 #include "gpu/scope.h"
 #include "gpu/spans.h"
 #include "host/marks.h"
-#include "pages/growth.h"
 #include "pages/holes.h"
+#include "pages/placement.h"
 #include "pages/promised.h"
 #include "platform/sanitizers.h"
 
@@ -38,14 +38,10 @@ static bool use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages)
 static arena_status_t take_pages(uma_arena_t *arena, size_t count, size_t alignment,
                                  uma_extent_t *pages, bool *is_zero)
 {
-    uma_extent_t hole = uma_fitting_hole(arena, count, alignment);
-    if (!hole.segment) {
-        const arena_status_t status = uma_grow(arena, count);
-        if (status)
-            return status;
-        hole = uma_fitting_hole(arena, count, alignment);
-    }
-    *pages = uma_pages_at(hole.segment, uma_round_up(hole.first, alignment), count);
+    uma_extent_t hole;
+    const arena_status_t status = uma_place_pages(arena, count, alignment, &hole, pages);
+    if (status)
+        return status;
     *is_zero = use_pages(arena, hole, *pages);
     return ARENA_OK;
 }
@@ -226,23 +222,23 @@ arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment
     return ARENA_OK;
 }
 
-bool uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
+void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
 {
     uma_segment_t *segment = uma_segment_of(block);
     const size_t first = uma_page_of(segment, block);
     if (segment->pages[first].role != UMA_RUN_HEAD || bytes <= UMA_MAX_SMALL)
-        return false;
-    const size_t old_end = first + segment->pages[first].pages, end = first + uma_pages_for(bytes);
-    if (end > old_end) {
-        const uma_extent_t hole = uma_hole_at(segment, old_end);
-        if (hole.end < end)
-            return false;
-        use_pages(arena, hole, (uma_extent_t){segment, old_end, end});
-    } else if (end < old_end) {
-        give_pages(arena, (uma_extent_t){segment, end, old_end});
-    }
-    shape_run((uma_extent_t){segment, first, end});
-    return true;
+        return NULL;
+    uma_extent_t run = uma_pages_at(segment, first, segment->pages[first].pages);
+    if (!uma_prepare_resize(&run, uma_pages_for(bytes)))
+        return NULL;
+    const size_t end = run.first + uma_pages_for(bytes);
+    if (end > run.end)
+        use_pages(arena, uma_hole_at(run.segment, run.end),
+                  (uma_extent_t){run.segment, run.end, end});
+    else if (end < run.end)
+        give_pages(arena, (uma_extent_t){run.segment, end, run.end});
+    shape_run((uma_extent_t){run.segment, run.first, end});
+    return uma_extent_address(run);
 }
 
 /* ---- Any block ---- */

@@ -23,8 +23,9 @@ typedef struct uma_block {
 arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment,
                               uma_block_t *block);
 
-/* Resizes the host's run where it lies, if it can. */
-bool uma_resize_run(uma_arena_t *arena, void *block, size_t bytes);
+/* Resizes the host's run without a copy, or gives NULL. Its segment may have been replaced by a
+ * larger one, at another address. */
+void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes);
 
 /* The size of the host's block at an address. If there is none: 0, and *misuse says why. */
 size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse);

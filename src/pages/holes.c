@@ -69,7 +69,7 @@ static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t
         size_t probes = 0;
         for (const uma_page_t *hole = arena->pages->holes[list]; hole && probes++ < max_probes;
              hole = hole->next) {
-            const size_t lead = -uma_page_index(hole) & (alignment - 1);
+            const size_t lead = uma_lead_to_alignment(extent_of(hole), alignment);
             if (hole->pages >= lead + pages && (!best || hole->pages < best->pages))
                 best = hole;
             if (best && best->pages == pages)

@@ -15,6 +15,12 @@ uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t ali
 uma_extent_t uma_largest_hole(const uma_arena_t *arena);
 uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first);
 
+/* How many of the hole's pages lie before the first that is aligned to so many. */
+static inline size_t uma_lead_to_alignment(uma_extent_t hole, size_t alignment)
+{
+    return -((uintptr_t)uma_extent_address(hole) >> UMA_PAGE_SHIFT) & (alignment - 1);
+}
+
 /* The doubly linked lists of holes and of open pages. */
 static inline void uma_link_page(uma_page_t **list, uma_page_t *page)
 {

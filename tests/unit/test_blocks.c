@@ -142,7 +142,7 @@ static void every_power_of_two_up_to_2_mib_aligns(void)
 static void other_alignments_are_refused(void)
 {
     arena_t *arena = create_arena(NULL);
-    const size_t wrong[] = {0, 3, 24, 4097, 4 * MIB, SIZE_MAX / 2 + 1, SIZE_MAX};
+    const size_t wrong[] = {0, 3, 24, 4097, 2048 * (size_t)MIB, SIZE_MAX / 2 + 1, SIZE_MAX};
     for (size_t i = 0; i < LENGTH(wrong); i++) {
         assert_no_result(arena_aligned_alloc(arena, wrong[i], 8), EINVAL, "power of two");
         assert_no_result(arena_aligned_calloc(arena, wrong[i], 1, 8), EINVAL, "power of two");

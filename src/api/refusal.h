@@ -1,0 +1,10 @@
+/* Why the host was refused a block. */
+#ifndef UMA_API_REFUSAL_H
+#define UMA_API_REFUSAL_H
+
+#include "core/arena.h"
+
+/* Adds to the recorded failure, which names the limit, what holds the arena's memory. */
+void uma_explain_refusal(uma_arena_t *arena, size_t bytes);
+
+#endif
