@@ -1,9 +1,11 @@
 # shellcheck shell=sh
-# Sourced by .ci/run: fetches older CUDA toolkits and an older glibc into $toolkits, once.
+# Sourced by .ci/run: fetches older CUDA toolkits, an older glibc and Python's linters into
+# $toolkits, once.
 
 cuda_11=${toolkits:?}/cuda-11.8
 cuda_12=$toolkits/cuda-12.9
 glibc_2_28=$toolkits/glibc-2.28
+python_tools=$toolkits/python-tools
 
 # A toolkit may have put its headers in /usr/local/include, where they would fill the gaps of an older
 # toolkit, or of none, unnoticed. These flags take that folder off the compiler's path.
@@ -28,6 +30,13 @@ get_cuda_12() {
     micromamba create -qy -p "$cuda_12" -c conda-forge cuda-nvcc-impl=12.9 cuda-cudart-dev=12.9 \
         cuda-cudart-static=12.9
     touch "$cuda_12/ready"
+}
+
+get_python_tools() {
+    [ ! -e "$python_tools/ready" ] || return 0
+    python3 -m pip install -q --root-user-action=ignore --upgrade --target "$python_tools" \
+        ruff==0.17.8 mypy==2.5.0 numpy==2.4.6
+    touch "$python_tools/ready"
 }
 
 get_glibc_2_28() {

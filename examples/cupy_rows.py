@@ -43,14 +43,15 @@ def require(succeeded: bool) -> None:
 
 
 def allocate(arena: c_void_p, count: int, size: int) -> int:
-    address: int | None = umarena.arena_calloc(arena, c_size_t(count), c_size_t(size))
+    address = umarena.arena_calloc(arena, c_size_t(count), c_size_t(size))
     require(address is not None)
-    return address or 0
+    return int(address)
 
 
 def main() -> None:
-    arena = c_void_p(umarena.arena_create(None))
-    require(arena.value is not None)
+    handle = umarena.arena_create(None)
+    require(handle is not None)
+    arena = c_void_p(handle)
     if umarena.arena_backend(arena) == ARENA_HOST:
         print("skipped:", umarena.arena_backend_reason(arena).decode())
         sys.exit(EXIT_SKIPPED)
@@ -67,7 +68,7 @@ def main() -> None:
     last_row = cupy.ndarray(ROWS, numpy.float64, cupy.cuda.MemoryPointer(memory, 0))
     last_row *= -1
     accumulate = cupy.RawKernel(KERNEL, "accumulate", options=tuple(sys.argv[1:]))
-    accumulate((1,), (ROWS,), (numpy.uintp(arena.value), numpy.uintp(ctypes.addressof(rows))))
+    accumulate((1,), (ROWS,), (numpy.uintp(handle), numpy.uintp(ctypes.addressof(rows))))
     require(umarena.arena_to_host(arena, None) == 0)
 
     # NumPy views what the kernel allocated, again with no copy.

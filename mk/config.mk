@@ -78,4 +78,5 @@ $(BUILD)/obj/%.cu.o: %.cu $(SETTINGS_FILE)
 	@mkdir -p $(@D)
 	$(call say,NVCC) $(NVCC) $(ALL_NVCCFLAGS) $(EXTRA_FLAGS) -MMD -MP -c $< -o $@
 
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(patsubst %.cu,$(BUILD)/obj/%.cu.o,$(1)))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(patsubst %.cu,$(BUILD)/obj/%.cu.o, \
+    $(patsubst %.cpp,$(BUILD)/obj/%.cpp.o,$(1))))

@@ -9,7 +9,7 @@ $(BUILD)/obj/%.cpp.o: %.cpp $(SETTINGS_FILE) | $(CMOCKA_READY)
 	@mkdir -p $(@D)
 	$(call say,C++) $(CC) $(CPP_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(CPP_TEST): $(BUILD)/obj/tests/cpp/test_cpp.cpp.o $(STATIC_LIBRARY)
+$(CPP_TEST): $(call objects,tests/cpp/test_cpp.cpp) $(STATIC_LIBRARY)
 	@mkdir -p $(@D)
 	$(call say,LINK) $(CC) $(CFLAGS) $(ALL_LDFLAGS) $^ $(CMOCKA_LIBS) $(LIBRARY_LIBS) -lstdc++ -lm -o $@
 

@@ -1,5 +1,5 @@
-# make lint [FILES=...]   clang-format and clang-tidy on all code, shellcheck on the scripts, and
-#                         no edge from a layer of src to a later one
+# make lint [FILES=...]   clang-format and clang-tidy on all code, shellcheck on the scripts,
+#                         ruff and mypy on Python, and no edge from a layer of src to a later one
 # make format             rewrites the code as clang-format wants it
 # make typecheck          strict warnings as errors on the library and umarena-info
 
@@ -9,11 +9,12 @@ CLANG_TIDY ?= clang-tidy
 CLANG_TIDY_CUDA ?= $(firstword $(shell command -v clang-tidy-22) $(CLANG_TIDY))
 
 FILES ?= $(shell find .ci include src tests examples -type f | sort)
-CODE_FILES = $(filter %.c %.h %.cu %.cuh,$(FILES))
+CODE_FILES = $(filter %.c %.h %.cpp %.hpp %.cu %.cuh,$(FILES))
 SCRIPT_FILES = $(filter %.sh .ci/run,$(FILES))
+PYTHON_FILES = $(sort $(filter %.py,$(FILES)))
 
-.PHONY: lint lint-format lint-tidy lint-scripts lint-layers format typecheck
-lint: lint-format lint-scripts lint-layers lint-tidy
+.PHONY: lint lint-format lint-tidy lint-scripts lint-python lint-layers format typecheck
+lint: lint-format lint-scripts lint-python lint-layers lint-tidy
 
 format:
 	$(call say,FMT) $(CLANG_FORMAT) -i $(CODE_FILES)
@@ -23,6 +24,17 @@ lint-format:
 
 lint-scripts:
 	$(call say,SHELL) $(if $(SCRIPT_FILES),shellcheck -x $(SCRIPT_FILES),true)
+
+RUFF_FLAGS := --quiet --no-cache --line-length 100 --target-version py310
+
+# CuPy has no annotations, and need not be installed.
+lint-python:
+ifneq ($(PYTHON_FILES),)
+	$(call say,RUFF) python3 -m ruff format --diff $(RUFF_FLAGS) $(PYTHON_FILES)
+	@python3 -m ruff check $(RUFF_FLAGS) --select E,F,W,I,B,UP,ANN,RUF $(PYTHON_FILES)
+	$(call say,MYPY) python3 -m mypy --strict --ignore-missing-imports --no-error-summary \
+	    --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
+endif
 
 # Unoptimised and with assertions, so that every call in the source leaves a symbol.
 LAYER_OBJECTS = $(patsubst $(BUILD)/%,$(BUILD)/layers/%,$(sort $(LIBRARY_OBJECTS) \
@@ -37,7 +49,7 @@ endif
 lint-tidy:
 	@$(if $(filter 1,$(CUDA)),,$(error clang-tidy needs the CUDA toolkit's headers: set CUDA_HOME))
 	@$(MAKE) --no-print-directory -k TIDY=1 BUILD=$(BUILD)/lint $(BUILD)/lint/settings \
-	    $(patsubst $(BUILD)/%,$(BUILD)/lint/%,$(call objects,$(filter %.c %.cu,$(FILES))))
+	    $(patsubst $(BUILD)/%,$(BUILD)/lint/%,$(call objects,$(filter %.c %.cpp %.cu,$(FILES))))
 
 # These replace the rules that compile, so each file is read with its own flags and an empty object
 # records that it was clean.
@@ -46,7 +58,8 @@ TIDY_FLAGS = -Wno-unknown-warning-option $(CMOCKA_CFLAGS) $(CUDA_CPPFLAGS)
 TIDY_CUDA_FLAGS = -x cuda --cuda-path=$(CUDA_HOME) --cuda-host-only -Wno-unknown-cuda-version \
     $(addprefix -isystem ,$(wildcard $(CUDA_INCLUDE)/cccl)) $(PROJECT_CPPFLAGS) \
     $(filter-out -rdc=% -Xcompiler% --default-stream% per-thread -gencode% -arch%,$(EXTRA_FLAGS))
-LINTED_HEADERS := .clang-tidy $(shell find include src tests examples -name '*.h' -o -name '*.cuh')
+LINTED_HEADERS := .clang-tidy $(shell find include src tests examples -name '*.h' -o -name '*.hpp' \
+    -o -name '*.cuh')
 
 # No plain object is built from this file.
 $(call objects,tests/redirect/old_style.c): EXTRA_FLAGS = -std=c89 -U_GNU_SOURCE -w
@@ -55,6 +68,11 @@ $(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)
 	@mkdir -p $(@D)
 	$(call say,TIDY) $(CLANG_TIDY) --quiet $< -- $(ALL_CFLAGS) $(EXTRA_FLAGS) $(TIDY_FLAGS) \
 	    -fno-caret-diagnostics
+	@touch $@ && echo '$@: $(LINTED_HEADERS)' > $(@:.o=.d)
+
+$(BUILD)/obj/%.cpp.o: %.cpp $(SETTINGS_FILE) | $(CMOCKA_READY)
+	@mkdir -p $(@D)
+	$(call say,TIDY) $(CLANG_TIDY) --quiet $< -- $(CPP_FLAGS) $(TIDY_FLAGS) -fno-caret-diagnostics
 	@touch $@ && echo '$@: $(LINTED_HEADERS)' > $(@:.o=.d)
 
 $(BUILD)/obj/%.cu.o: %.cu $(SETTINGS_FILE)

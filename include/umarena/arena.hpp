@@ -151,8 +151,9 @@ template <class T> class allocator
 
     ARENA_BOTH_SIDES T *allocate(size_t count) const
     {
-        const size_t too_large = ~size_t{0};
-        const size_t size = count > too_large / sizeof(T) ? too_large : count * sizeof(T);
+        /* NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer */
+        constexpr size_t each = sizeof(T), too_large = ~size_t{0};
+        const size_t size = count > too_large / each ? too_large : count * each;
         return static_cast<T *>(detail::allocate(arena_, alignof(T), size));
     }
 
@@ -335,7 +336,7 @@ class on_device
     on_device(const on_device &) = delete;
     on_device &operator=(const on_device &) = delete;
 
-    ~on_device() noexcept(false)
+    ~on_device() noexcept(false) /* NOLINT(bugprone-exception-escape) */
     {
         const arena_status_t status = arena_to_host(arena_, stream_);
         if (std::uncaught_exceptions() == exceptions_at_start_)

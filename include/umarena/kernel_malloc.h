@@ -50,7 +50,7 @@ __constant__ arena_t *umarena_kernel_arena;
 
 static __constant__ arena_t *umarena_kernel_arena;
 
-namespace
+namespace /* NOLINT(cert-dcl59-cpp): each file is meant to have its own */
 {
 
 /* Only the CUDA runtime that this file is linked with knows its variables, and the shared library

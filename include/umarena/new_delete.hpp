@@ -23,7 +23,7 @@ inline void *try_new(size_t size, size_t alignment) noexcept
     static thread_local bool is_in_library = false;
     const bool is_plain = alignment <= __STDCPP_DEFAULT_NEW_ALIGNMENT__;
     if (is_in_library)
-        return is_plain ? __builtin_malloc(size) : __builtin_aligned_alloc(alignment, size);
+        return is_plain ? __builtin_malloc(size) : std::aligned_alloc(alignment, size);
     is_in_library = true;
     void *block = is_plain ? umarena_malloc(size) : umarena_aligned_alloc(alignment, size);
     is_in_library = false;
@@ -58,24 +58,16 @@ inline void *global_new_or_null(size_t size, std::align_val_t alignment = {}) no
 } // namespace umarena::detail
 
 /* Every form is defined, as a sanitizer has its own of each. */
-#define UMA_NEW(parameters, call)                                                                  \
-    __attribute__((weak)) void *operator new parameters                                            \
-    {                                                                                              \
-        return umarena::detail::call;                                                              \
-    }                                                                                              \
-    __attribute__((weak)) void *operator new[] parameters                                          \
-    {                                                                                              \
-        return umarena::detail::call;                                                              \
-    }
-#define UMA_DELETE(parameters)                                                                     \
-    __attribute__((weak)) void operator delete parameters noexcept                                 \
-    {                                                                                              \
-        umarena_free(block);                                                                       \
-    }                                                                                              \
-    __attribute__((weak)) void operator delete[] parameters noexcept                               \
-    {                                                                                              \
-        umarena_free(block);                                                                       \
-    }
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define UMA_NEW(parameters, call) \
+    __attribute__((weak)) void *operator new parameters { return umarena::detail::call; } \
+    __attribute__((weak)) void *operator new[] parameters { return umarena::detail::call; }
+#define UMA_DELETE(parameters) \
+    __attribute__((weak)) void operator delete parameters noexcept { umarena_free(block); } \
+    __attribute__((weak)) void operator delete[] parameters noexcept { umarena_free(block); }
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
 
 UMA_NEW((size_t size), global_new(size))
 UMA_NEW((size_t size, std::align_val_t alignment), global_new(size, alignment))

@@ -120,16 +120,18 @@ GPU_TEST(a_shared_object_is_served_from_its_loading_to_its_unloading, EVERYWHERE
     }
 }
 
-__global__ static void write_unchecked()
+__global__ static void write_unchecked(int **block)
 {
-    *(volatile int *)malloc(sizeof(int)) = 1;
+    *block = (int *)malloc(sizeof(int));
+    **block = 1;
 }
 
 GPU_TEST(a_crash_for_want_of_an_arena_says_so, ON_MIRROR | FAULTY | OWN_PROCESS)
 {
     arena_t *arena = new_arena();
+    int **block = new_array<int *>(arena, 1);
     assert_ok(arena_to_device(arena, 0));
-    write_unchecked<<<1, 1>>>();
+    write_unchecked<<<1, 1>>>(block);
     assert_status(arena_to_host(arena, 0), ARENA_ERR_LOST);
     require(strstr(arena_last_error(), "Suspect a missing arena_use_in_kernels()"));
     destroy_early(arena);

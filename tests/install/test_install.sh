@@ -86,6 +86,20 @@ pkg_config_redirects_nvcc() {
     runs "$program" shared
 }
 
+# Without a GPU the example says so and exits with 77.
+redirects_kernels() {
+    nm "$1" >"$scratch/symbols"
+    grep -w umarena_add_kernel_file "$scratch/symbols"
+    grep -w umarena_malloc "$scratch/symbols"
+    LD_LIBRARY_PATH=$prefix/lib "$1" || [ $? = 77 ]
+}
+
+pkg_config_redirects_kernels() {
+    "$NVCC" -rdc=true -Werror all-warnings -Wno-deprecated-gpu-targets examples/kernel_malloc.cu \
+        tests/gpu/malloc_file.cu $(pkg-config --cflags --libs umarena-kernel-malloc) -o "$program"
+    redirects_kernels "$program"
+}
+
 configure() {
     rm -rf "$scratch/cmake"
     cmake -S tests/install/consumer -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$prefix" "$@"
@@ -104,6 +118,12 @@ cmake_builds() {
     fi
 }
 
+cmake_redirects_kernels() {
+    configure -DCMAKE_CUDA_COMPILER="$NVCC"
+    cmake --build "$scratch/cmake" --target kernel_malloc
+    redirects_kernels "$scratch/cmake/kernel_malloc"
+}
+
 cmake_compares_versions() {
     version=$(pkg-config --modversion umarena)
     configure -DWANTED_VERSION="${version%.*}"
@@ -116,6 +136,8 @@ check "uninstall removes its own files and no others" uninstall_removes_only_its
 check "pkg-config --static" pkg_config_static_flag
 check "pkg-config umarena-malloc" pkg_config_redirects
 check_with "$NVCC" "pkg-config umarena-malloc, nvcc" pkg_config_redirects_nvcc
+check_with "$NVCC" "pkg-config umarena-kernel-malloc, two files with -rdc" pkg_config_redirects_kernels
+check_with "${NVCC:+cmake}" "CMake, umarena::kernel_malloc" cmake_redirects_kernels
 check_with cmake "CMake compares versions" cmake_compares_versions
 for linking in shared static; do
     check "pkg-config, C, $linking library" pkg_config_with_c $linking

@@ -8,10 +8,16 @@ checkout=$PWD
 
 builds_spelling_against_install() {
     make -s BUILD=build install PREFIX="$1"
+    diff -r include/umarena "$1/include/umarena"
     cp -R examples "$1/work"
     cd "$1/work/spelling"
     export PKG_CONFIG_PATH="$1/lib/pkgconfig" LD_LIBRARY_PATH="$1/lib"
+    echo 'int main() { return arena_of(new int) != arena_default(); }' >new.cpp
+    $CXX -std=c++17 -include umarena/new_delete.hpp new.cpp $(pkg-config --cflags --libs umarena) -o new
+    ./new
     if [ -n "$NVCC" ]; then
+        "$NVCC" -ptx ../kernel_malloc.cu $(pkg-config --cflags umarena-kernel-malloc)
+        grep -q umarena_kernel_arena kernel_malloc.ptx
         "$NVCC" -DSPELLING_GPU ./*.c gpu.cu $(pkg-config --cflags --libs umarena) -o spelling
     else
         $CC ./*.c $(pkg-config --cflags --libs umarena) -o spelling

@@ -29,10 +29,18 @@
 #ifdef UMA_K_REPLACES
 extern "C" {
 
+/* clang's pass for the host has already declared and used these two. */
+#ifdef __CUDA_ARCH__
 UMA_K_REPLACES void *malloc(size_t size) UMA_K_NOEXCEPT
 {
     return arena_alloc(umarena_kernel_arena, size);
 }
+
+UMA_K_REPLACES void free(void *block) UMA_K_NOEXCEPT
+{
+    arena_free(umarena_kernel_arena, block);
+}
+#endif
 
 UMA_K_REPLACES void *calloc(size_t count, size_t size) UMA_K_NOEXCEPT
 {
@@ -52,11 +60,6 @@ UMA_K_REPLACES void *aligned_alloc(size_t alignment, size_t size) UMA_K_NOEXCEPT
 UMA_K_REPLACES char *strdup(const char *text) UMA_K_NOEXCEPT
 {
     return arena_strdup(umarena_kernel_arena, text);
-}
-
-UMA_K_REPLACES void free(void *block) UMA_K_NOEXCEPT
-{
-    arena_free(umarena_kernel_arena, block);
 }
 }
 #endif
