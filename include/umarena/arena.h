@@ -98,7 +98,8 @@ typedef enum arena_escape_kind {
 typedef enum arena_flag {
     ARENA_DEBUG = 0x10000,     /* enforce ownership; catch bad frees, overruns, broken promises */
     ARENA_UNGUARDED = 0x20000, /* leave both views open: a forgotten hand-over is then silent */
-    ARENA_UNTRACKED = 0x40000  /* do not describe blocks to ASan, valgrind or compute-sanitizer */
+    ARENA_UNTRACKED = 0x40000, /* do not describe blocks to ASan, valgrind or compute-sanitizer */
+    ARENA_UNZEROED = 0x100000  /* the hooks leave new bytes as they are, unless in a debug arena */
 } arena_flag_t;
 
 /* Zero means the default. ARENA_BACKEND, ARENA_MAX_BYTES, ARENA_KERNEL_BYTES and the flags' names

@@ -1,222 +1,205 @@
-/* The public block calls on the host. A small block comes from and goes to the thread's cache with
- * no lock and no atomic operation; everything else is a named slow path. */
+/* The public block calls on the host. Each tries three ways in turn: the thread's stack of small
+ * blocks (host/quick.h), its cache and shard without the arena's lock, and then the lock. */
+#include "api/alloc.h"
+
 #include <string.h>
 
 #include "api/refusal.h"
-#include "core/address_map.h"
 #include "core/mistakes.h"
 #include "debug/asked_size.h"
 #include "debug/redzones.h"
 #include "host/marks.h"
 #include "host/quarantine.h"
-#include "host/thread_cache.h"
-#include "pages/placement.h"
+#include "host/quick.h"
+#include "host/supply.h"
+#include "host/zeroing.h"
 #include "pages/promised.h"
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SLOW_PATH static __attribute__((noinline))
-#define FAST_PATH static inline __attribute__((always_inline))
-
-enum { LOOKED_UP_BYTES = 1024 };
-
-/* uma_class_of for each number of grains up to LOOKED_UP_BYTES: a load beats a branch. */
-#define TWICE(n) n, n
-#define FOUR_TIMES(n) TWICE(n), TWICE(n)
-#define EIGHT_TIMES(n) FOUR_TIMES(n), FOUR_TIMES(n)
-#define FOUR_CLASSES(REPEAT, n) REPEAT(n), REPEAT((n) + 1), REPEAT((n) + 2), REPEAT((n) + 3)
-static const uint8_t class_of_grains[LOOKED_UP_BYTES / UMA_GRAIN + 1] = {
-    0,
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    7,
-    FOUR_CLASSES(TWICE, 8),
-    FOUR_CLASSES(FOUR_TIMES, 12),
-    FOUR_CLASSES(EIGHT_TIMES, 16)};
 
 typedef struct request {
     size_t size;
     size_t capacity; /* at least the size; more when a block is likely to grow again */
     size_t alignment;
-    bool zeroed;
+    const char *function;
 } request_t;
 
-FAST_PATH void *pop(uma_cache_t *cache, uint32_t size_class)
-{
-    void **top = uma_stack_top(cache, size_class);
-    void *block = top[-1];
-    if (LIKELY(block))
-        uma_set_stack_top(cache, size_class, top - 1);
-    return block;
-}
-
-/* Refuses the block that was freed last, so the commonest double free is caught at once. */
-FAST_PATH bool push(uma_cache_t *cache, uint32_t size_class, void *block)
-{
-    void **top = uma_stack_top(cache, size_class);
-    if (!LIKELY(top != cache->ceilings[size_class] && top[-1] != block))
-        return false;
-    *top = block;
-    uma_set_stack_top(cache, size_class, top + 1);
-    return true;
-}
-
-/* UMA_CLASSES or more unless the block lies in a small page of the host's in the cache's arena. */
-FAST_PATH uint32_t cached_class_of(const uma_cache_t *cache, const void *block)
-{
-    const uint64_t size_class = uma_latest_label_of(block) - cache->first_label;
-    return LIKELY(size_class < UMA_CLASSES) ? (uint32_t)size_class
-                                            : uma_label_of(block) - cache->first_label;
-}
+/* A block, or why there is none. No failure is published yet, as there may be another way. */
+typedef struct result {
+    uma_block_t block;
+    uma_arena_t *arena;
+    arena_status_t status;
+} result_t;
 
 /* ---- Allocating ---- */
 
-static size_t padded_bytes(request_t request)
+UMA_FAST_PATH size_t padded_bytes(size_t capacity, size_t alignment)
 {
-    return uma_round_up(uma_max(request.capacity, 1), uma_min(request.alignment, UMA_MAX_SMALL));
+    return uma_round_up(uma_max(capacity, 1), uma_min(alignment, UMA_MAX_SMALL));
 }
 
-static bool is_small(request_t request)
+UMA_FAST_PATH uma_block_t take_from_cache(uma_cache_t *cache, uma_caller_t caller,
+                                          const arena_t *handle, size_t capacity, size_t alignment)
 {
-    return request.capacity <= UMA_MAX_SMALL && request.alignment <= UMA_MAX_SMALL;
+    const uint32_t size_class =
+        capacity <= UMA_MAX_REQUEST
+            ? uma_host_class_of(padded_bytes(capacity, alignment), alignment)
+            : UMA_NO_CLASS;
+    uma_block_t block = {0};
+    if (uma_key_admits(uma_enter_cache(cache), caller, handle) && size_class != UMA_NO_CLASS) {
+        void *address = uma_pop(&cache->stacks[size_class]);
+        if (!address)
+            address = uma_refill_from_shard(cache, size_class);
+        if (address)
+            block = uma_hand_out(address, size_class);
+    }
+    uma_leave_cache(cache);
+    return block;
 }
 
-FAST_PATH uma_block_t pop_for(uma_cache_t *cache, request_t request)
-{
-    const uint32_t size_class = uma_class_of((uint32_t)padded_bytes(request));
-    return (uma_block_t){pop(cache, size_class), uma_class_bytes(size_class), false};
-}
-
-static arena_status_t take(uma_arena_t *arena, uma_cache_t *cache, request_t request,
+static arena_status_t take(uma_arena_t *arena, uma_cache_t *cache, const request_t *request,
                            uma_block_t *block)
 {
-    if (arena->inspected)
-        return uma_take_inspected(arena, request.size, request.capacity, request.alignment, block);
-    if (cache)
-        uma_enable_cache(cache);
-    if (!cache || !is_small(request))
-        return uma_take_block(arena, padded_bytes(request), request.alignment, block);
+    if (!arena->inspected)
+        return uma_take_block(arena, cache, padded_bytes(request->capacity, request->alignment),
+                              request->alignment, block);
     const arena_status_t status =
-        uma_refill_stack(cache, uma_class_of((uint32_t)padded_bytes(request)));
-    *block = pop_for(cache, request);
-    return status;
+        uma_take_inspected(arena, request->size, request->capacity, request->alignment, block);
+    if (status != ARENA_ERR_OUT_OF_MEMORY)
+        return status;
+    uma_drain_quarantine(arena);
+    return uma_take_inspected(arena, request->size, request->capacity, request->alignment, block);
 }
 
-static arena_status_t take_under_lock(uma_arena_t *arena, uma_cache_t *cache, request_t request,
-                                      uma_block_t *block)
-{
-    if (request.capacity > uma_min(arena->max_bytes, UMA_MAX_REQUEST))
-        return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
-                        "a block of %s is past the max_bytes of %s, %s: check the size for "
-                        "overflow, or raise max_bytes (ARENA_MAX_BYTES)",
-                        UMA_BYTES(request.capacity), arena->title, UMA_BYTES(arena->max_bytes));
-    uma_lock(arena);
-    arena_status_t status = uma_require_may_allocate(arena);
-    /* A few cached blocks could keep whole segments from being reused or given back. */
-    if (!status && uma_large_block_needs_growth(arena, request.capacity))
-        uma_drain_own_cache(arena);
-    if (!status)
-        status = take(arena, cache, request, block);
-    if (status == ARENA_ERR_OUT_OF_MEMORY) {
-        uma_drain_own_cache(arena);
-        uma_drain_quarantine(arena);
-        status = take(arena, cache, request, block);
-    }
-    if (status == ARENA_ERR_OUT_OF_MEMORY)
-        uma_explain_refusal(arena, request.capacity);
-    uma_unlock(arena);
-    return status;
-}
-
-/* Publishes no failure, as the caller may have another way. *status says why the result is NULL. */
-FAST_PATH void *try_to_allocate(arena_t *handle, request_t request, const char *function,
-                                arena_status_t *status)
+SLOW_PATH result_t take_under_lock(const arena_t *handle, const request_t *request)
 {
     uma_cache_t *cache = NULL;
-    uma_arena_t *arena = uma_select_cache(handle, function, &cache);
-    *status = arena ? ARENA_OK : ARENA_ERR_INVALID;
-    uma_block_t block = {0};
-    if (cache && is_small(request) && uma_cache_serves(cache, handle))
-        block = pop_for(cache, request);
-    if (arena && !block.address)
-        *status = take_under_lock(arena, cache, request, &block);
-    /* The slack too, or the escape scan would see stale pointers there. */
-    if (block.address && request.zeroed && !block.is_zero)
-        memset(block.address, 0, block.bytes);
-    return block.address;
+    uma_arena_t *arena = uma_select_cache(handle, request->function, &cache);
+    result_t result = {.arena = arena, .status = ARENA_ERR_INVALID};
+    if (!arena)
+        return result;
+    if (request->capacity > uma_min(arena->max_bytes, UMA_MAX_REQUEST)) {
+        result.status =
+            uma_fail(ARENA_ERR_OUT_OF_MEMORY,
+                     "a block of %s is past the max_bytes of %s, %s: check the size for "
+                     "overflow, or raise max_bytes (ARENA_MAX_BYTES)",
+                     UMA_BYTES(request->capacity), arena->title, UMA_BYTES(arena->max_bytes));
+        return result;
+    }
+    uma_lock(arena);
+    result.status = uma_require_may_allocate(arena);
+    if (!result.status)
+        result.status = take(arena, cache, request, &result.block);
+    if (result.status == ARENA_ERR_OUT_OF_MEMORY)
+        uma_explain_refusal(arena, request->capacity);
+    uma_unlock(arena);
+    return result;
 }
 
-/* Takes no request_t, as passing one through memory would add half to a cached block's cost. */
-SLOW_PATH void *allocate(arena_t *handle, size_t size, size_t alignment, bool zeroed,
-                         const char *function)
+UMA_FAST_PATH result_t try_to_allocate(const arena_t *handle, size_t size, size_t capacity,
+                                       size_t alignment, const char *function)
 {
-    arena_status_t status;
-    void *block =
-        try_to_allocate(handle, (request_t){size, size, alignment, zeroed}, function, &status);
-    return block ? block : uma_null_because(status);
+    uma_cache_t *cache = uma_find_cache(handle);
+    if (UMA_LIKELY(cache)) {
+        const uma_block_t block = take_from_cache(cache, UMA_BY_NAME, handle, capacity, alignment);
+        if (UMA_LIKELY(block.address))
+            return (result_t){block, cache->arena, ARENA_OK};
+    }
+    return take_under_lock(handle, &(request_t){size, capacity, alignment, function});
 }
 
-FAST_PATH void *pop_small(const arena_t *handle, size_t size, uint32_t *size_class)
+/* From `kept` to the block's end: the slack too, or the escape scan would see stale pointers there.
+ */
+UMA_FAST_PATH void fill(const result_t *result, size_t kept, uma_contents_t contents)
 {
-    uma_cache_t *cache = uma_quick_cache();
-    if (!LIKELY(size <= LOOKED_UP_BYTES && uma_cache_serves(cache, handle)))
-        return NULL;
-    *size_class = class_of_grains[(size + UMA_GRAIN - 1) / UMA_GRAIN];
-    return pop(cache, *size_class);
+    const uma_block_t *block = &result->block;
+    if (contents == UMA_ANY_CONTENTS || block->is_zero || kept >= block->bytes ||
+        (contents == UMA_HOOKS_CONTENTS && result->arena->unzeroed))
+        return;
+    uma_zero_bytes(result->arena, block->address + kept, block->bytes - kept);
 }
 
-SLOW_PATH void *allocate_plain(arena_t *handle, size_t size)
+UMA_FAST_PATH void *allocate(const arena_t *handle, size_t size, size_t alignment,
+                             uma_contents_t contents, const char *function)
 {
-    return allocate(handle, size, UMA_GRAIN, false, "arena_alloc");
+    const result_t result = try_to_allocate(handle, size, size, alignment, function);
+    if (!UMA_LIKELY(result.block.address))
+        return uma_null_because(result.status);
+    fill(&result, 0, contents);
+    return result.block.address;
 }
 
-void *arena_alloc(arena_t *arena, size_t size)
+SLOW_PATH void *allocate_plain(const arena_t *handle, size_t size)
 {
-    uint32_t size_class;
-    void *block = pop_small(arena, size, &size_class);
-    return LIKELY(block) ? block : allocate_plain(arena, size);
+    return allocate(handle, size, UMA_GRAIN, UMA_ANY_CONTENTS, "arena_alloc");
 }
 
-static bool is_valid_alignment(size_t alignment)
-{
-    if (alignment - 1 < UMA_MAX_SEGMENT_ALIGNMENT && !(alignment & (alignment - 1)))
-        return true;
-    uma_fail(ARENA_ERR_INVALID, "an alignment of %zu is not a power of two up to 1 GiB: use one",
-             alignment);
-    return false;
-}
-
-void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
-{
-    if (!is_valid_alignment(alignment))
-        return uma_null_because(ARENA_ERR_INVALID);
-    return allocate(arena, size, alignment, false, __func__);
-}
-
-void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_t size)
+SLOW_PATH void *allocate_array(const arena_t *handle, size_t alignment, size_t count, size_t size,
+                               uma_contents_t contents, const char *function)
 {
     size_t total;
-    if (!is_valid_alignment(alignment))
-        return uma_null_because(ARENA_ERR_INVALID);
+    if (alignment - 1 >= UMA_MAX_SEGMENT_ALIGNMENT || alignment & (alignment - 1))
+        return uma_null_because(
+            uma_fail(ARENA_ERR_INVALID,
+                     "an alignment of %zu is not a power of two up to 1 GiB: use one", alignment));
     if (__builtin_mul_overflow(count, size, &total))
         return uma_null_because(uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                                          "%zu elements of %zu bytes overflow a size_t: check the "
                                          "count, which may be negative",
                                          count, size));
-    uint32_t size_class = 0;
-    void *block = alignment <= UMA_GRAIN ? pop_small(arena, total, &size_class) : NULL;
-    if (LIKELY(block))
-        return memset(block, 0, uma_class_bytes(size_class));
-    return allocate(arena, total, alignment, true, "arena_calloc");
+    return allocate(handle, total, alignment, contents, function);
+}
+
+void *arena_alloc(arena_t *arena, size_t size)
+{
+    void *block = uma_quick_take(UMA_BY_NAME, arena, size).address;
+    return UMA_LIKELY(block) ? block : allocate_plain(arena, size);
+}
+
+void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
+{
+    void *block = uma_quick_take(UMA_BY_NAME, arena, uma_quick_bytes(alignment, 1, size)).address;
+    return UMA_LIKELY(block)
+               ? block
+               : allocate_array(arena, alignment, 1, size, UMA_ANY_CONTENTS, __func__);
+}
+
+UMA_FAST_PATH void *allocate_zeroed(const arena_t *handle, size_t alignment, size_t count,
+                                    size_t size)
+{
+    const uma_quick_block_t block =
+        uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size));
+    return UMA_LIKELY(block.address)
+               ? uma_quick_zero(block)
+               : allocate_array(handle, alignment, count, size, UMA_ZEROES, "arena_calloc");
+}
+
+void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_t size)
+{
+    return allocate_zeroed(arena, alignment, count, size);
 }
 
 void *arena_calloc(arena_t *arena, size_t count, size_t size)
 {
-    return arena_aligned_calloc(arena, UMA_GRAIN, count, size);
+    return allocate_zeroed(arena, UMA_GRAIN, count, size);
+}
+
+void *uma_take_for_hook(size_t size, uma_contents_t contents)
+{
+    uma_cache_t *cache = uma_this_thread()->for_hooks;
+    const result_t result = {take_from_cache(cache, UMA_BY_HOOK, NULL, size, UMA_GRAIN),
+                             cache->arena, ARENA_OK};
+    if (UMA_LIKELY(result.block.address))
+        fill(&result, 0, contents);
+    return result.block.address;
+}
+
+void *uma_allocate_for_hook(arena_t *arena, size_t alignment, size_t count, size_t size,
+                            uma_contents_t contents)
+{
+    void *block = allocate_array(arena, alignment, count, size, contents, "arena_calloc");
+    uma_set_cache_for_hooks(uma_find_cache(arena));
+    return block;
 }
 
 void *arena_memdup(arena_t *arena, const void *bytes, size_t size)
@@ -224,12 +207,11 @@ void *arena_memdup(arena_t *arena, const void *bytes, size_t size)
     if (!bytes && size)
         return uma_null_because(
             uma_fail(ARENA_ERR_INVALID, "there is nothing to copy at NULL: pass a valid pointer"));
-    char *block = size <= UMA_MAX_SMALL ? arena_calloc(arena, 1, size) : arena_alloc(arena, size);
-    if (block && size)
-        memcpy(block, bytes, size);
-    if (block && size > UMA_MAX_SMALL)
-        memset(block + size, 0, arena_usable_size(arena, block) - size);
-    return block;
+    const result_t result = try_to_allocate(arena, size, size, UMA_GRAIN, __func__);
+    if (!result.block.address)
+        return uma_null_because(result.status);
+    fill(&result, size, UMA_ZEROES);
+    return size ? memcpy(result.block.address, bytes, size) : result.block.address;
 }
 
 char *arena_strdup(arena_t *arena, const char *text)
@@ -239,80 +221,105 @@ char *arena_strdup(arena_t *arena, const char *text)
 
 /* ---- Freeing ---- */
 
+SLOW_PATH void report(uma_arena_t *arena, uma_bad_free_t bad)
+{
+    uma_lock(arena);
+    uma_block_mistake(arena, bad.misuse, ARENA_ON_HOST, bad.address);
+    uma_unlock(arena);
+}
+
 static void give(uma_arena_t *arena, uma_cache_t *cache, void *block)
 {
-    const uint32_t size_class = cache ? cached_class_of(cache, block) : UMA_CLASSES;
     if (arena->inspected) {
         uma_give_inspected(arena, block);
-    } else if (size_class >= UMA_CLASSES || uma_host_is_shut_out(arena)) {
-        uma_give_block(arena, block, ARENA_ON_HOST);
-    } else {
-        uma_enable_cache(cache);
-        uma_make_stack_space(cache, size_class);
-        if (!push(cache, size_class, block))
-            uma_block_mistake(arena, UMA_NOT_LIVE, ARENA_ON_HOST, block);
+        return;
     }
+    uma_bad_free_t bad = {0};
+    const bool may_cache = cache && !uma_host_is_shut_out(arena);
+    if (may_cache)
+        uma_enable_cache(cache);
+    if (!may_cache || !uma_free_through_cache(cache, block, &bad))
+        uma_give_block(arena, block, ARENA_ON_HOST);
+    else if (bad.address)
+        uma_block_mistake(arena, bad.misuse, ARENA_ON_HOST, bad.address);
 }
 
-FAST_PATH bool push_small(uma_cache_t *cache, const arena_t *handle, void *block)
-{
-    const uint32_t size_class = cached_class_of(cache, block);
-    return LIKELY(size_class < UMA_CLASSES && uma_cache_serves(cache, handle)) &&
-           push(cache, size_class, block);
-}
-
-SLOW_PATH void release_slowly(arena_t *handle, void *block)
+SLOW_PATH void release_under_lock(const arena_t *handle, void *block)
 {
     uma_cache_t *cache = NULL;
     uma_arena_t *arena = uma_select_cache(handle, "arena_free", &cache);
     if (!arena) {
         uma_raise(ARENA_ERR_BAD_FREE, uma_error_cause());
-    } else if (!cache || !push_small(cache, handle, block)) {
-        uma_lock(arena);
-        if (!arena->lost)
-            give(arena, cache, block);
-        uma_unlock(arena);
+        return;
     }
+    uma_lock(arena);
+    if (!arena->lost)
+        give(arena, cache, block);
+    uma_unlock(arena);
 }
 
-/* A mark is not cached, so it goes by the handle that a hand-over leaves in place. */
-SLOW_PATH void release(arena_t *handle, void *block)
+UMA_FAST_PATH bool give_to_cache(uma_cache_t *cache, uma_caller_t caller, const arena_t *handle,
+                                 void *block)
 {
-    const uma_cache_t *cache = uma_quick_cache();
-    const bool is_marked = uma_label_of(block) - cache->first_label == UMA_MARKED_LABEL &&
-                           atomic_load_explicit(&cache->handle, memory_order_relaxed) == handle &&
-                           handle && uma_add_mark(uma_segment_of(block), block);
-    if (!is_marked && block)
-        release_slowly(handle, block);
+    uma_bad_free_t bad = {0};
+    const bool is_done = uma_key_admits(uma_enter_cache(cache), caller, handle) &&
+                         uma_free_through_cache(cache, block, &bad);
+    uma_leave_cache(cache);
+    if (!UMA_LIKELY(!bad.address))
+        report(cache->arena, bad);
+    return is_done;
+}
+
+/* A mark needs no cache, so it needs no lock while the GPU owns the arena either. */
+static bool mark_at_once(uma_arena_t *arena, void *block)
+{
+    if (!uma_host_is_shut_out(arena) || !uma_may_mark(arena, uma_label_of(block), block))
+        return false;
+    uma_bad_free_t bad = {0};
+    uma_add_marks(&block, 1, &bad);
+    if (bad.address)
+        report(arena, bad);
+    return true;
+}
+
+SLOW_PATH void release(const arena_t *handle, void *block)
+{
+    if (!block)
+        return;
+    uma_cache_t *cache = uma_find_cache(handle);
+    if (!cache ||
+        !(give_to_cache(cache, UMA_BY_NAME, handle, block) || mark_at_once(cache->arena, block)))
+        release_under_lock(handle, block);
+}
+
+bool uma_give_for_hook(void *block)
+{
+    return give_to_cache(uma_this_thread()->for_hooks, UMA_BY_HOOK, NULL, block);
 }
 
 void arena_free(arena_t *arena, void *block)
 {
-    if (!LIKELY(push_small(uma_quick_cache(), arena, block)))
+    if (!UMA_LIKELY(uma_quick_give(UMA_BY_NAME, arena, block)))
         release(arena, block);
 }
 
 /* ---- Sizes and resizing ---- */
 
-/* The size of the host's block that starts here, or 0 if there is none or finding it takes the
- * lock. What is read here stays fixed while the block lives. */
-FAST_PATH size_t quick_size(const arena_t *handle, const void *block)
+UMA_FAST_PATH size_t quick_size(const arena_t *handle, const void *block)
 {
-    const uma_cache_t *cache = uma_quick_cache();
-    if (!LIKELY(uma_cache_serves(cache, handle)))
-        return 0;
-    const uint32_t size_class = cached_class_of(cache, block);
-    if (size_class < UMA_CLASSES) {
-        const uint32_t bytes = uma_class_bytes(size_class), offset = uma_offset_in_page(block);
-        const bool starts_block = uma_blocks_in(size_class, offset) * bytes == offset;
-        return LIKELY(starts_block && offset + bytes <= UMA_PAGE_BYTES) ? bytes : 0;
-    }
-    const uma_segment_t *segment =
-        uma_offset_in_page(block) ? NULL : uma_own_segment_of(cache->arena, block);
-    if (!segment || cache->arena->pages->has_promises)
-        return 0;
-    const uma_page_t *page = &segment->pages[uma_page_of(segment, block)];
-    return page->role == UMA_RUN_HEAD ? (size_t)page->pages << UMA_PAGE_SHIFT : 0;
+    const uma_cache_t *cache = uma_find_cache(handle);
+    return UMA_LIKELY(cache && uma_cache_serves(cache, handle)) ? uma_quick_size(cache, block) : 0;
+}
+
+/* Knows of the kernels' blocks that this thread has freed. */
+static arena_status_t look_up(uma_arena_t *arena, uma_cache_t *cache, const void *block,
+                              uma_found_t *found)
+{
+    if (cache)
+        uma_set_waiting_marks(cache);
+    if (cache && !arena->inspected && !uma_host_is_shut_out(arena))
+        uma_enable_cache(cache);
+    return uma_look_up_anywhere(arena, block, found);
 }
 
 size_t arena_usable_size(arena_t *arena, const void *block)
@@ -326,80 +333,86 @@ size_t arena_usable_size(arena_t *arena, const void *block)
         return 0;
     uma_found_t found;
     uma_lock(state);
-    arena_status_t status = uma_look_up_anywhere(state, block, &found);
+    arena_status_t status = look_up(state, cache, block, &found);
     if (!status && found.bytes)
         status = uma_find_size(state, block, &found, &size);
     uma_unlock(state);
     return uma_publish_failure(status) ? 0 : size;
 }
 
-static bool suits(size_t block_bytes, size_t size)
-{
-    return size <= block_bytes && (size >= block_bytes / 2 || block_bytes == UMA_GRAIN);
-}
-
-/* If the block must be copied, *resized stays NULL and *held says how much to copy. */
-static arena_status_t resize_in_place(uma_arena_t *arena, void *block, size_t size, size_t *held,
-                                      void **resized)
+/* If the block must be copied, *resized gets no address. *held says how much of it was in use. */
+static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, char *block,
+                                      size_t size, size_t *held, uma_block_t *resized)
 {
     uma_found_t found;
     arena_status_t status = uma_require_may_allocate(arena);
     if (!status)
-        status = uma_look_up_anywhere(arena, block, &found);
+        status = look_up(arena, cache, block, &found);
     if (status)
         return status;
-    if (!found.bytes)
-        return uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
-    if (arena->inspected)
-        *resized = uma_resize_inspected(arena, block, &found, size) ? block : NULL;
-    else if (size <= arena->max_bytes)
-        *resized = suits(found.bytes, size) ? block : uma_resize_run(arena, block, size);
-    if (*resized)
-        block = *resized;
+    if (!found.bytes) {
+        /* Only without its spare pages does the heap tell a freed block from the inside of a run.
+         */
+        uma_return_idle_pages(arena);
+        const uma_misuse_t misuse =
+            found.side == ARENA_ON_HOST ? uma_look_up(arena, block).misuse : found.misuse;
+        return uma_block_mistake(arena, misuse, ARENA_ON_HOST, block);
+    }
     *held = uma_requested_size(arena, block, found.bytes);
+    if (arena->inspected)
+        *resized = (uma_block_t){uma_resize_inspected(arena, block, &found, size) ? block : NULL,
+                                 arena->seal_flags ? size : found.bytes, false};
+    else if (size <= arena->max_bytes && uma_size_suits(found.bytes, size))
+        *resized = (uma_block_t){block, found.bytes, false};
+    else if (size <= arena->max_bytes)
+        *resized = (uma_block_t){uma_resize_run(arena, block, size),
+                                 uma_round_up(size, UMA_PAGE_BYTES), false};
 
-    if (*resized || size <= *held)
-        uma_end_promise(arena, block, found.bytes);
+    if (resized->address || size <= *held)
+        uma_end_promise(arena, resized->address ? resized->address : block, found.bytes);
     return ARENA_OK;
 }
 
-SLOW_PATH void *resize(arena_t *handle, void *block, size_t size)
+void *uma_resize_block(arena_t *handle, void *block, size_t size, uma_contents_t contents)
 {
     static const char function[] = "arena_realloc";
-    uma_cache_t *cache = NULL;
-    uma_arena_t *arena = uma_select_cache(handle, function, &cache);
-    if (!arena)
-        return uma_null_because(ARENA_ERR_INVALID);
     size_t held = quick_size(handle, block);
-    if (!held || held > UMA_MAX_SMALL) {
-        void *resized = NULL;
-        uma_lock(arena);
-        const arena_status_t status = resize_in_place(arena, block, size, &held, &resized);
-        uma_unlock(arena);
-        if (status || resized)
-            return status ? uma_null_because(status) : resized;
+    if (held && uma_size_suits(held, size))
+        return block;
+    /* Only a run can change its size where it lies. */
+    if (held % UMA_PAGE_BYTES == 0) {
+        uma_cache_t *cache = NULL;
+        result_t result = {.arena = uma_select_cache(handle, function, &cache)};
+        if (!result.arena)
+            return uma_null_because(ARENA_ERR_INVALID);
+        uma_lock(result.arena);
+        result.status = resize_in_place(result.arena, cache, block, size, &held, &result.block);
+        uma_unlock(result.arena);
+        if (result.status)
+            return uma_null_because(result.status);
+        if (result.block.address) {
+            fill(&result, held, contents);
+            return result.block.address;
+        }
     }
 
     /* Growth by half keeps the copying linear. */
-    request_t request = {size, size > held ? uma_max(size, held + held / 2) : size, UMA_GRAIN,
-                         false};
-    arena_status_t status;
-    void *moved = try_to_allocate(handle, request, function, &status);
-    if (!moved && request.capacity > size) {
-        request.capacity = size;
-        moved = try_to_allocate(handle, request, function, &status);
-    }
-    if (!moved)
-        return size <= held ? block : uma_null_because(status);
-    memcpy(moved, block, uma_min(held, size));
+    const size_t capacity = size > held ? uma_max(size, held + held / 2) : size;
+    result_t result = try_to_allocate(handle, size, capacity, UMA_GRAIN, function);
+    if (!result.block.address && capacity > size)
+        result = take_under_lock(handle, &(request_t){size, size, UMA_GRAIN, function});
+    if (!result.block.address)
+        return size <= held ? block : uma_null_because(result.status);
+    memcpy(result.block.address, block, uma_min(held, size));
+    fill(&result, uma_min(held, size), contents);
     arena_free(handle, block);
-    return moved;
+    return result.block.address;
 }
 
 void *arena_realloc(arena_t *arena, void *block, size_t size)
 {
-    const size_t held = quick_size(arena, block);
-    if (LIKELY(held && suits(held, size)))
+    if (UMA_LIKELY(uma_quickly_suits(UMA_BY_NAME, arena, block, size)))
         return block;
-    return block ? resize(arena, block, size) : arena_alloc(arena, size);
+    return block ? uma_resize_block(arena, block, size, UMA_ANY_CONTENTS)
+                 : arena_alloc(arena, size);
 }

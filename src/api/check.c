@@ -3,11 +3,12 @@
 #include "core/address_map.h"
 #include "gpu/fetch.h"
 #include "host/heap.h"
+#include "host/supply.h"
 #include "pages/holes.h"
 
 typedef struct totals {
     size_t holes;
-    size_t open_pages;
+    size_t open_units;
 } totals_t;
 
 /* Each returns what is wrong, or NULL, and says how many pages it has covered. */
@@ -19,43 +20,58 @@ static const char *check_hole(uma_segment_t *segment, size_t first, size_t *page
         return "a free page lies in no hole";
     const uma_page_t *tail = &segment->pages[hole.end - 1];
     *pages = uma_extent_pages(hole);
-    if (tail->role != UMA_HOLE_END || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
+    if (!tail->ends_hole || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
         return "a hole overlaps pages in use";
     if (uma_in_sets(hole, UMA_PROMISED | UMA_MARKED))
         return "a hole still has a promise or a mark";
     return uma_hole_at(segment, hole.end).segment ? "two holes were not joined" : NULL;
 }
 
+static const char *check_pages_of(const uma_unit_t *unit, uma_segment_t *segment, size_t index)
+{
+    const bool is_slab = unit->role == UMA_SLAB_PAGE;
+    const uint32_t label = uma_label_of(uma_page_address(segment, index));
+    if (unit->role == UMA_NO_ROLE || unit->size_class > UMA_NO_CLASS ||
+        (unit->role == UMA_SMALL_PAGE) != (unit->size_class < UMA_CLASSES) ||
+        is_slab != uma_is_slab_class(unit->size_class) ||
+        label !=
+            (unit->role == UMA_SMALL_PAGE ? uma_first_label(segment->arena) | unit->size_class : 0))
+        return "a page in use has no size class";
+    if (!unit->pages || unit->pages > segment->page_count - index ||
+        (unit->size_class != UMA_NO_CLASS && unit->pages != uma_classes[unit->size_class].pages))
+        return "a run's length is wrong";
+    for (size_t i = 1; i < unit->pages; i++)
+        if (unit[i].role != (is_slab ? UMA_SLAB_PAGE : UMA_NO_ROLE) ||
+            unit[i].place != (is_slab ? i : 0) ||
+            !uma_page_in_sets(segment, index + i, UMA_HOST_USED))
+            return "a run overlaps other pages";
+    return NULL;
+}
+
 static const char *check_host_page(uma_segment_t *segment, size_t index, size_t *pages,
                                    totals_t *totals)
 {
-    const uma_page_t *page = &segment->pages[index];
-    const uint32_t label = uma_label_of(uma_page_address(segment, index));
-    if (page->role == UMA_RUN_HEAD) {
-        if (!page->pages || page->pages > segment->page_count - index || label)
-            return "a run's length is wrong";
-        *pages = page->pages;
-        for (size_t i = index + 1; i < index + *pages; i++)
-            if (segment->pages[i].role != UMA_NO_ROLE ||
-                !uma_page_in_sets(segment, i, UMA_HOST_USED))
-                return "a run overlaps other pages";
-        return NULL;
-    }
-    if (page->role != UMA_SMALL_PAGE || page->size_class >= UMA_CLASSES ||
-        label != (segment->arena->id << UMA_LABEL_SHIFT | page->size_class))
-        return "a page in use has no size class";
-    const size_t blocks = uma_class_blocks(page->size_class);
+    uma_unit_t *unit = &segment->units[index];
+    const char *problem = check_pages_of(unit, segment, index);
+    if (problem)
+        return problem;
+    *pages = unit->pages;
+    const size_t blocks = unit->role == UMA_RUN_HEAD ? 1 : uma_classes[unit->size_class].blocks;
+    const uint64_t *taken = uma_taken_bits(unit);
     size_t used = 0;
-    for (size_t word = 0; word < UMA_BITMAP_WORDS; word++) {
-        const uint64_t bits = segment->taken[index][word];
+    for (size_t word = 0; word < (blocks > 64 ? UMA_BITMAP_WORDS : 1); word++) {
+        const uint64_t bits = taken[word];
         used += (size_t)__builtin_popcountll(bits);
         if (bits && word * 64 + 63 - (size_t)__builtin_clzll(bits) >= blocks)
             return "a block lies past its page's end";
-        if (word < page->first_open_word && ~bits)
+        if (word < unit->first_open_word && ~bits)
             return "a free block is out of reach";
     }
-    totals->open_pages += used < blocks;
-    return used && used == page->used ? NULL : "a page's count disagrees with its bitmap";
+    for (size_t slot = 0; unit->role != UMA_SMALL_PAGE && slot < blocks; slot++)
+        if (uma_bit_is_set(taken, slot) != (unit->standings[slot] >= UMA_LIVE))
+            return "a large block is both live and free";
+    totals->open_units += used < blocks;
+    return used && used == unit->used ? NULL : "a page's count disagrees with its bitmap";
 }
 
 static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_t *pages)
@@ -110,15 +126,25 @@ static const char *check_page(uma_segment_t *segment, size_t index, size_t *page
     return check_hole(segment, index, pages);
 }
 
-/* Stops counting past `limit`, so that a circular list ends too. */
-static size_t count_listed(uma_page_t *const *lists, size_t list_count, uma_role_t role,
-                           size_t limit)
+/* These two stop counting past `limit`, so that a circular list ends too. */
+static size_t count_listed_holes(const uma_arena_t *arena, size_t limit)
 {
     size_t count = 0;
-    for (size_t i = 0; i < list_count; i++)
-        for (const uma_page_t *page = lists[i]; page; page = page->next)
-            if (++count > limit || page->role != role ||
-                (page->next && page->next->previous != page))
+    for (size_t i = 0; i < UMA_HOLE_LISTS; i++)
+        for (const uma_page_t *page = arena->pages->holes[i]; page; page = page->next)
+            if (++count > limit || !page->ends_hole || (page->next && page->next->previous != page))
+                return SIZE_MAX;
+    return count;
+}
+
+static size_t count_open_units(const uma_arena_t *arena, size_t limit)
+{
+    size_t count = 0;
+    UMA_EACH_SHARD(shard, arena)
+    for (size_t i = 0; i < UMA_HOST_CLASSES; i++)
+        for (const uma_unit_t *unit = shard->lists[i].open; unit; unit = unit->next)
+            if (++count > limit || unit->size_class != i || unit->shard != shard->number ||
+                (unit->next && unit->next->previous != unit))
                 return SIZE_MAX;
     return count;
 }
@@ -131,8 +157,13 @@ static arena_status_t corrupt(const uma_arena_t *arena, const char *problem, con
                     arena->title, page, problem);
 }
 
-static arena_status_t check(const uma_arena_t *arena)
+/* Emptying the caches finds a block that is in them twice, or in one and in its page's bitmap. */
+static arena_status_t check(uma_arena_t *arena)
 {
+    uma_drain_caches(arena);
+    uma_return_idle_pages(arena);
+    if (arena->mistake)
+        return uma_fail(arena->mistake, "%s", arena->mistake_text);
     totals_t totals = {0};
     UMA_EACH_SEGMENT (whole, arena) {
         for (size_t index = 0, pages = 1; index < whole.end; index += pages) {
@@ -142,10 +173,8 @@ static arena_status_t check(const uma_arena_t *arena)
                 return corrupt(arena, problem, uma_page_address(whole.segment, index));
         }
     }
-    if (count_listed(arena->pages->holes, UMA_HOLE_LISTS, UMA_HOLE_END, totals.holes) !=
-            totals.holes ||
-        count_listed(arena->host->open_pages, UMA_CLASSES, UMA_SMALL_PAGE, totals.open_pages) !=
-            totals.open_pages)
+    if (count_listed_holes(arena, totals.holes) != totals.holes ||
+        count_open_units(arena, totals.open_units) != totals.open_units)
         return corrupt(arena, "the lists of free memory disagree with the pages", arena->handle);
     return ARENA_OK;
 }

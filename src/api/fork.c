@@ -3,14 +3,16 @@
 #include "core/page_sets.h"
 #include "core/registry.h"
 #include "gpu/kernel_files.h"
-#include "host/thread_cache.h"
+#include "host/threads.h"
 #include "platform/faults.h"
 #include "platform/os.h"
 #include "settle/service.h"
 
+/* With the caches stopped, no shard is locked either. */
 static void lock_arena(uma_arena_t *arena)
 {
     uma_mutex_lock_beside_equals(&arena->lock);
+    uma_stop_caches(arena);
 }
 
 static void unlock_arena(uma_arena_t *arena)
@@ -56,6 +58,7 @@ static void disown(uma_arena_t *arena)
 
 static void in_child(void)
 {
+    uma_each_arena(uma_forget_entries);
     uma_each_arena(disown);
     uma_service_forget();
     uma_kernel_files_forget();

@@ -2,6 +2,7 @@
 #include "api/frame.h"
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
+#include "host/heap.h"
 
 static unsigned bit_of(arena_advice_t advice)
 {
@@ -38,6 +39,8 @@ arena_status_t arena_prefetch(arena_t *arena, const void *address, size_t size, 
 
     /* A prefetch would spoil a capture, and leaving it out changes no result. */
     status = uma_refuse_capture(call.arena, stream);
+    if (!status && !address)
+        uma_gather_free_blocks(call.arena);
     if (!status)
         status = address ? prefetch_range(call.arena, address, size, side, stream)
                          : uma_move_used_pages(call.arena, side, stream);

@@ -15,7 +15,8 @@
 #include "gpu/kernel_files.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
-#include "host/thread_cache.h"
+#include "host/supply.h"
+#include "host/threads.h"
 #include "pages/growth.h"
 #include "pages/promised.h"
 #include "platform/nvtx.h"
@@ -40,6 +41,7 @@ static void choose_safeguards(uma_arena_t *arena, unsigned flags)
     const uma_backend_t *backend = arena->backend;
     const bool may_track = !(flags & ARENA_UNTRACKED);
     arena->debug = flags & ARENA_DEBUG;
+    arena->unzeroed = flags & ARENA_UNZEROED && !arena->debug;
     arena->enforces_ownership = backend->has_two_copies || arena->debug;
     arena->guarded =
         arena->enforces_ownership && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
@@ -156,6 +158,7 @@ static void dismantle(uma_arena_t *arena)
     if (on_gpu)
         uma_streams_destroy(arena);
     uma_gpu_leave(arena, &scope, ARENA_OK);
+    uma_destroy_shards(arena);
     pthread_mutex_destroy(&arena->lock.native);
     free(arena);
 }
@@ -186,6 +189,7 @@ arena_t *arena_create(const arena_options_t *options)
                            .pages = &whole->pages,
                            .host = &whole->host,
                            .settle = &whole->settle};
+    uma_create_shards(arena);
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);
     status = choose_sizes(arena, &settings, shares);

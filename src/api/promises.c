@@ -6,6 +6,7 @@
 #include "debug/asked_size.h"
 #include "gpu/fetch.h"
 #include "gpu/streams.h"
+#include "host/heap.h"
 #include "pages/promised.h"
 #include "platform/sanitizers.h"
 
@@ -24,15 +25,14 @@ static bool holds_only_zeroes(const uma_arena_t *arena, const char *block, size_
     return true;
 }
 
-/* A run knows when it was allocated, which spares reading it and so making it resident. */
+/* A unit knows when it was opened, which spares reading the block and so making it resident. */
 static bool may_be_new(const uma_arena_t *arena, const char *block, const uma_found_t *found,
                        size_t bytes)
 {
-    const uma_page_t *page = &found->segment->pages[uma_page_of(found->segment, block)];
+    const uma_unit_t *unit = uma_unit_at(found->segment, block);
     if (found->side != ARENA_ON_HOST || arena->owner == ARENA_ON_DEVICE)
         return false;
-    return (page->role == UMA_RUN_HEAD && page->trip == arena->gpu->trips) ||
-           holds_only_zeroes(arena, block, bytes);
+    return unit->trip == arena->gpu->trips || holds_only_zeroes(arena, block, bytes);
 }
 
 /* A new block has never been on the GPU, where its copy is garbage. Zeroing that keeps
@@ -120,6 +120,8 @@ static arena_status_t make_promise(uma_arena_t *arena, const char *block, const 
         status = uma_add_fingerprint(arena, block, size);
     if (!status && is_large)
         uma_add_promise(block, covered, promise);
+    if (!status && found->side == ARENA_ON_HOST)
+        uma_note_promise(found->segment, block);
     return status;
 }
 

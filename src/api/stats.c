@@ -5,8 +5,6 @@
 #include <string.h>
 
 #include "gpu/fetch.h"
-#include "host/quarantine.h"
-#include "host/thread_cache.h"
 #include "host/walk.h"
 #include "settle/settle.h"
 
@@ -27,8 +25,7 @@ arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
     const arena_status_t status = uma_fetch_all(arena);
     if (status)
         return status;
-    uma_drain_own_cache(arena);
-    uma_drain_quarantine(arena);
+    uma_gather_free_blocks(arena);
     *census = (uma_census_t){.stats = {.committed_bytes = arena->pages->committed << UMA_PAGE_SHIFT,
                                        .bytes_to_device = arena->gpu->bytes_to_device,
                                        .bytes_to_host = arena->gpu->bytes_to_host,
@@ -43,12 +40,7 @@ arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
         tally->bytes += use.blocks * use.block_bytes;
     }
     for (uint32_t i = 0; i <= UMA_CLASSES; i++) {
-        uma_tally_t *host = &census->host[i];
-        const uma_tally_t *kernels = &census->kernels[i];
-        if (i < UMA_CLASSES) {
-            host->blocks -= uma_min(host->blocks, uma_cached_blocks(arena, i));
-            host->bytes = host->blocks * uma_class_bytes(i);
-        }
+        const uma_tally_t *host = &census->host[i], *kernels = &census->kernels[i];
         stats->live_blocks += host->blocks + kernels->blocks;
         stats->live_bytes += host->bytes + kernels->bytes;
         stats->kernel_live_blocks += kernels->blocks;

@@ -9,7 +9,7 @@ typedef struct uma_tally {
 } uma_tally_t;
 
 typedef struct uma_census {
-    uma_tally_t host[UMA_CLASSES + 1], kernels[UMA_CLASSES + 1]; /* the last is for runs */
+    uma_tally_t host[UMA_CLASSES + 1], kernels[UMA_CLASSES + 1]; /* the last: slabs, runs */
     arena_stats_t stats;
 } uma_census_t;
 

@@ -34,8 +34,9 @@ typedef struct uma_memory {
     size_t alignment;
     char *base;
     union {
-        uma_mirror_t mirror; /* first, so that an initialiser zeroes all of it */
-        void *allocation;    /* managed and pinned: what to release */
+        uma_mirror_t mirror;     /* first, so that an initialiser zeroes all of it */
+        bool prefers_huge_pages; /* host */
+        void *allocation;        /* managed and pinned: what to release */
     };
 } uma_memory_t;
 
@@ -78,6 +79,8 @@ typedef struct uma_backend {
     arena_status_t (*regrow)(uma_memory_t *old, uma_memory_t *larger);
     arena_status_t (*zero_device_copy)(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream);
+    /* Holds for pages that are touched from now until the next discard. */
+    void (*prefer_huge_pages)(uma_memory_t *memory);
     arena_status_t (*discard)(uma_memory_t *memory, size_t offset, size_t bytes);
     /* Takes one range or more, in rising order, and does best if given all that will move.
      * Adds what it has set in motion to *moved. */

@@ -1,6 +1,6 @@
 /* Every lock of the library's has a rank, and a thread takes locks in rising rank only. Only the
- * fork handlers hold two of one rank, and they take every lock (api/fork.c). No code of the
- * program's, such as an error handler or a FILE's callbacks, runs while a lock is held.
+ * fork handlers, which take every lock (api/fork.c), and a raid on a shard hold two of one rank. No
+ * code of the program's, such as an error handler or a FILE's callbacks, runs while a lock is held.
  *
  * The platform layer lies below the ranks. Its one lock, in faults.c, comes after them all. */
 #ifndef UMA_BASE_MUTEX_H
@@ -10,11 +10,13 @@
 #include <stdbool.h>
 
 #include "base/assertions.h"
+#include "platform/spin.h"
 
 typedef enum uma_rank {
     UMA_LIFETIME_RANK, /* keeps an arena alive while an exiting thread returns its blocks */
     UMA_REGISTRY_RANK,
     UMA_ARENA_RANK,
+    UMA_SHARD_RANK,
     UMA_SERVICE_RANK, /* its holder may try an arena's lock, but never waits for one */
     UMA_KERNEL_FILES_RANK,
     UMA_HANDLER_RANK,
@@ -59,6 +61,19 @@ static inline bool uma_mutex_try(uma_mutex_t *mutex)
     if (UMA_ASSERTS && is_taken)
         uma_count_held(mutex->rank, 1);
     return is_taken;
+}
+
+/* For a lock that is mostly held for far less time than sleeping and waking take. */
+static inline void uma_mutex_lock_spinning(uma_mutex_t *mutex)
+{
+    enum { SHORTEST_SPIN = 2, LONGEST_SPIN = 512 };
+    UMA_ASSERT(!uma_holds_rank_from(mutex->rank));
+    for (unsigned turns = SHORTEST_SPIN; turns <= LONGEST_SPIN; turns *= 2) {
+        if (uma_mutex_try(mutex))
+            return;
+        uma_spin(turns);
+    }
+    uma_mutex_lock(mutex);
 }
 
 static inline void uma_mutex_unlock(uma_mutex_t *mutex)

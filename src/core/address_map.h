@@ -4,11 +4,18 @@
 
 #include "core/arena.h"
 
-enum { UMA_LEAF_SHIFT = 32, UMA_LEAVES = 1 << 16, UMA_LEAF_PAGES = 1 << 16, UMA_LABEL_SHIFT = 6 };
+enum { UMA_LEAF_SHIFT = 32, UMA_LEAVES = 1 << 16, UMA_LEAF_PAGES = 1 << 16 };
+
+/* A label is all that a free needs to know of a small page: its arena's id above its size class, to
+ * which a kernel's page with a mark adds UMA_MARKED_LABELS. It is 0 for every other page. */
+enum { UMA_LABEL_SHIFT = 8, UMA_MARKED_LABELS = 128 };
+
+static inline uint32_t uma_first_label(const uma_arena_t *arena)
+{
+    return arena->id << UMA_LABEL_SHIFT;
+}
 
 typedef struct uma_leaf {
-    /* All that a free needs to know of the host's small page: its arena's id above its size class.
-     * 0 for every other page. */
     _Atomic uint32_t labels[UMA_LEAF_PAGES];
     uma_segment_t *_Atomic segments[UMA_LEAF_PAGES];
 } uma_leaf_t;

@@ -15,7 +15,7 @@
 #include "base/mutex.h"
 
 enum { UMA_SETS = 11 }; /* core/page_sets.h names them */
-enum { UMA_WARNINGS_BYTES = 4096 };
+enum { UMA_WARNINGS_BYTES = 4096, UMA_UNIT_BYTES = 64 };
 
 /* One bit for each grain of a page. */
 enum { UMA_BITMAP_WORDS = UMA_PAGE_BYTES / UMA_GRAIN / 64 };
@@ -40,7 +40,8 @@ typedef struct uma_segment {
 
     struct uma_span_copy *gpu; /* gpu/state.h; NULL on the host backend */
     struct uma_page *pages;    /* pages/state.h */
-    /* The host layer's. On its small page: one bit for each block that is live or cached. */
+    struct uma_unit *units;    /* host/unit.h */
+    /* On the host's page of over 64 blocks: one bit for each that is live or cached. */
     uint64_t (*taken)[UMA_BITMAP_WORDS];
     /* On a kernel's page: one bit for each grain at which the host has freed a block.
      * Threads set these without the lock (host/marks.h). */
@@ -55,6 +56,7 @@ typedef struct uma_arena {
     uma_choice_t choice;
     size_t max_bytes;
     bool debug;
+    bool unzeroed;           /* the hooks leave new bytes as they are */
     bool guarded;            /* the view of the side that is not the owner is closed */
     bool bare_launches;      /* kernels may run without a hand-over */
     bool enforces_ownership; /* the host must not allocate while the GPU owns it */

@@ -3,20 +3,10 @@
 #include <string.h>
 
 #include "core/address_map.h"
-#include "platform/spin.h"
 
-enum { LONGEST_SPIN = 512 };
-
-/* Refilling a cache holds the lock for far less time than sleeping and waking take. */
 void uma_lock(uma_arena_t *arena)
 {
-    UMA_ASSERT(!uma_holds_rank_from(UMA_ARENA_RANK));
-    for (unsigned turns = 8; turns <= LONGEST_SPIN; turns *= 2) {
-        if (uma_mutex_try(&arena->lock))
-            return;
-        uma_spin(turns);
-    }
-    uma_mutex_lock(&arena->lock);
+    uma_mutex_lock_spinning(&arena->lock);
 }
 
 /* Works from copies, as the program's code may use the arena or destroy it. */

@@ -114,7 +114,7 @@ arena_status_t uma_take_inspected(uma_arena_t *arena, size_t size, size_t capaci
 {
     const size_t bytes = uma_max(capacity + (arena->seal_flags ? UMA_SEALED_EXTRA : 0), 1);
     const arena_status_t status = uma_take_block(
-        arena, uma_round_up(bytes, uma_min(alignment, UMA_MAX_SMALL)), alignment, block);
+        arena, NULL, uma_round_up(bytes, uma_min(alignment, UMA_MAX_SMALL)), alignment, block);
     if (!block->address)
         return status;
     if (arena->seal_flags) {

@@ -176,6 +176,14 @@ arena_status_t uma_withdraw_span(uma_segment_t *segment)
     return uma_cuda_status(error, "releasing a segment");
 }
 
+static void raise_to(size_t *bound, size_t least)
+{
+    size_t seen = __atomic_load_n(bound, __ATOMIC_RELAXED);
+    while (seen < least && !__atomic_compare_exchange_n(bound, &seen, least, true, __ATOMIC_RELAXED,
+                                                        __ATOMIC_RELAXED))
+        continue;
+}
+
 void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state)
 {
     uma_span_copy_t *copy = segment->gpu;
@@ -183,9 +191,8 @@ void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state)
     if (!copy || copy->shapes[page] == shape)
         return;
     __atomic_store_n(&copy->shapes[page], shape, __ATOMIC_RELAXED);
-    copy->stale_shapes_first =
-        copy->stale_shapes_end ? uma_min(copy->stale_shapes_first, page) : page;
-    copy->stale_shapes_end = uma_max(copy->stale_shapes_end, page + 1);
+    raise_to(&copy->stale_shapes_from_end, segment->page_count - page);
+    raise_to(&copy->stale_shapes_end, page + 1);
 }
 
 arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
@@ -194,13 +201,13 @@ arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream)
         uma_span_copy_t *copy = arena->segments[slot] ? arena->segments[slot]->gpu : NULL;
         if (!copy || !copy->stale_shapes_end)
             continue;
-        const size_t first = copy->stale_shapes_first;
+        const size_t first = arena->segments[slot]->page_count - copy->stale_shapes_from_end;
         const int error = uma_cuda.copy(
             (void *)(uintptr_t)(copy->span.host_shapes + first), copy->shapes + first,
             (copy->stale_shapes_end - first) * sizeof *copy->shapes, UMA_UPLOAD, stream);
         if (error)
             return uma_cuda_status(error, "sending the table of pages");
-        copy->stale_shapes_end = 0;
+        copy->stale_shapes_from_end = copy->stale_shapes_end = 0;
     }
     return ARENA_OK;
 }

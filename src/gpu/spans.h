@@ -19,7 +19,8 @@ arena_status_t uma_publish_span(uma_segment_t *segment);
 void uma_entrust_span(uma_segment_t *segment, uint32_t turn);
 arena_status_t uma_withdraw_span(uma_segment_t *segment);
 
-/* Tells kernels what blocks a page of the host's holds; a state of 0 for none. */
+/* Tells kernels what blocks a page of the host's holds; a state of 0 for none. Needs only the lock
+ * that guards the page. */
 void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state);
 arena_status_t uma_upload_shapes(uma_arena_t *arena, arena_stream_t stream);
 

@@ -17,7 +17,8 @@ typedef struct uma_span_copy {
     /* The shapes of the host's pages, for kernels: in pinned memory that they read directly, or on
      * the mirror in plain memory, whose stale part is uploaded at hand-over. */
     uint32_t *shapes;
-    size_t stale_shapes_first, stale_shapes_end;
+    /* Counted from the last page and from the first, so that both only rise and start at 0. */
+    size_t stale_shapes_from_end, stale_shapes_end;
     size_t stale_groups_first, stale_groups_end; /* whose summaries differ on the device */
     /* Of a segment that was made for a waiting kernel: the turn in which that kernel clears its
      * tables. They hold garbage if it gave up first. 0 once they are known to be clear. */

@@ -2,15 +2,14 @@
 
 #include <string.h>
 
-#include "core/address_map.h"
 #include "core/mistakes.h"
 #include "gpu/scope.h"
-#include "gpu/spans.h"
 #include "host/marks.h"
+#include "host/quarantine.h"
+#include "host/supply.h"
 #include "pages/holes.h"
 #include "pages/placement.h"
 #include "pages/promised.h"
-#include "platform/sanitizers.h"
 
 arena_status_t uma_require_may_allocate(const uma_arena_t *arena)
 {
@@ -22,245 +21,188 @@ arena_status_t uma_require_may_allocate(const uma_arena_t *arena)
     return uma_require_not_lost(arena);
 }
 
-/* ---- Pages ---- */
-
-/* Returns whether the pages are known to be zero. */
-static bool use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages)
+/* NULL for a run of no shard. A unit changes its shard only under the arena's lock while it has a
+ * taken block, but an empty one may be closed at any time, so look again once this is locked. */
+static uma_shard_t *shard_of(const uma_arena_t *arena, const uma_unit_t *unit)
 {
-    const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_ONCE_USED);
-    uma_take_from_hole(arena, hole, pages);
-    uma_add_to_sets(pages, UMA_HOST_USED | UMA_ONCE_USED);
-    if (arena->tracked)
-        uma_conceal(uma_extent_address(pages), uma_extent_bytes(pages));
-    return is_zero;
+    return arena->host->shards[uma_shard_number(unit)];
 }
 
-static arena_status_t take_pages(uma_arena_t *arena, size_t count, size_t alignment,
-                                 uma_extent_t *pages, bool *is_zero)
+/* ---- Taking ---- */
+
+static uma_unit_t *open_lone_run(uma_extent_t pages)
 {
-    uma_extent_t hole;
-    const arena_status_t status = uma_place_pages(arena, count, alignment, &hole, pages);
-    if (status)
-        return status;
-    *is_zero = use_pages(arena, hole, *pages);
-    return ARENA_OK;
+    uma_unit_t *run = uma_open_unit(pages, UMA_NO_CLASS, UMA_NO_SHARD, false);
+    run->few_taken = run->used = 1;
+    run->standings[0] = UMA_LIVE;
+    return run;
 }
 
-static void give_pages(uma_arena_t *arena, uma_extent_t pages)
+static void close_run(uma_unit_t *run)
 {
-    pages.segment->pages[pages.first].role = UMA_NO_ROLE;
-    uma_publish_shape(pages.segment, pages.first, 0);
-    uma_remove_from_sets(pages, UMA_HOST_USED);
-    if (uma_host_is_shut_out(arena))
-        uma_add_to_sets(pages, UMA_JUST_FREED);
-    uma_add_hole(arena, pages);
+    run->few_taken = 0;
+    uma_close_unit(run);
 }
 
-/* ---- Small blocks ---- */
-
-static arena_status_t open_page(uma_arena_t *arena, uint32_t size_class)
+static arena_status_t take_of_class(uma_arena_t *arena, uma_cache_t *cache, uint32_t size_class,
+                                    uma_block_t *block)
 {
-    uma_extent_t extent = {0};
-    bool is_zero = false;
-    const arena_status_t status = take_pages(arena, 1, 1, &extent, &is_zero);
-    if (!extent.segment)
-        return status;
-    uma_page_t *page = &extent.segment->pages[extent.first];
-    *page = (uma_page_t){
-        .segment = extent.segment, .role = UMA_SMALL_PAGE, .size_class = (uint8_t)size_class};
-    uma_link_page(&arena->host->open_pages[size_class], page);
-    uma_set_label(uma_extent_address(extent), arena->id << UMA_LABEL_SHIFT | size_class);
-    uma_publish_shape(extent.segment, extent.first, uma_small_state(0, size_class, 0));
-    return ARENA_OK;
-}
-
-static void close_page(uma_arena_t *arena, uma_page_t *page)
-{
-    const uma_extent_t extent = uma_pages_at(page->segment, uma_page_index(page), 1);
-    uma_set_label(uma_extent_address(extent), 0);
-    give_pages(arena, extent);
-}
-
-static size_t take_from_page(uma_arena_t *arena, uma_page_t *page, void **end, size_t wanted)
-{
-    const size_t bytes = uma_class_bytes(page->size_class), blocks = UMA_PAGE_BYTES / bytes;
-    const size_t count = uma_min(wanted, blocks - page->used);
-    uint64_t *bits = page->segment->taken[uma_page_index(page)];
-    char *const start = uma_page_address(page->segment, uma_page_index(page));
-    void **const last = end - count;
-    /* The lowest clear bits all stand for blocks, as `count` of those are free. */
-    for (size_t word = page->first_open_word; end != last; word++) {
-        char *const first = start + word * 64 * bytes;
-        uint64_t clear = ~bits[word];
-        for (; clear && end != last; clear &= clear - 1)
-            *--end = first + (size_t)__builtin_ctzll(clear) * bytes;
-        bits[word] = ~clear;
-        page->first_open_word = (uint8_t)word;
-    }
-    page->used = (uint16_t)(page->used + count);
-    if (page->used == blocks)
-        uma_unlink_page(&arena->host->open_pages[page->size_class], page);
-    return count;
-}
-
-arena_status_t uma_take_small(uma_arena_t *arena, uint32_t size_class, void **end, size_t wanted,
-                              size_t *taken)
-{
-    uma_page_t **open = &arena->host->open_pages[size_class];
-    const arena_status_t status = *open ? ARENA_OK : open_page(arena, size_class);
-    *taken = 0;
-    while (*open && *taken < wanted)
-        *taken += take_from_page(arena, *open, end - *taken, wanted - *taken);
+    void *address = NULL;
+    size_t count = 1;
+    const arena_status_t status = cache ? uma_take_through_cache(cache, size_class, &address)
+                                        : uma_supply_blocks(arena, &arena->host->common_shard,
+                                                            size_class, false, &address, &count);
+    if (address)
+        *block = uma_hand_out(address, size_class);
     return status;
 }
 
-/* Exact for offsets within a page, and cheaper than dividing for every block. */
-static uint64_t reciprocal_of(uint32_t bytes)
+static bool is_time_for_slabs(uma_arena_t *arena, uint32_t size_class)
 {
-    return UINT32_MAX / bytes + 1;
+    uint8_t *count = &arena->host->blocks_before_slabs[size_class - UMA_FIRST_SLAB_CLASS];
+    if (*count == UMA_BLOCKS_BEFORE_SLABS)
+        return true;
+    ++*count;
+    return false;
 }
 
-/* Frees the leading blocks that lie in the page, and returns how many it has dealt with. */
-static size_t give_to_page(uma_arena_t *arena, uma_page_t *page, void *const *blocks, size_t count,
-                           uint64_t reciprocal, arena_side_t by)
-{
-    const uint32_t bytes = uma_class_bytes(page->size_class);
-    const size_t index = uma_page_index(page), was_used = page->used;
-    const uintptr_t start = (uintptr_t)uma_page_address(page->segment, index);
-    uint64_t *bits = page->segment->taken[index];
-    size_t done = 0, used = was_used, first_open = page->first_open_word;
-    for (; done < count && (uintptr_t)blocks[done] - start < UMA_PAGE_BYTES; done++) {
-        const size_t offset = (uintptr_t)blocks[done] - start, slot = offset * reciprocal >> 32;
-        if (slot * bytes != offset) {
-            uma_block_mistake(arena, UMA_INTERIOR_POINTER, by, blocks[done]);
-        } else if (!uma_bit_is_set(bits, slot)) {
-            uma_block_mistake(arena, UMA_NOT_LIVE, by, blocks[done]);
-        } else {
-            bits[slot / 64] &= ~((uint64_t)1 << slot % 64);
-            first_open = uma_min(first_open, slot / 64);
-            used--;
-        }
-    }
-    page->used = (uint16_t)used;
-    page->first_open_word = (uint8_t)first_open;
-    if (used < was_used && (was_used + 1) * bytes > UMA_PAGE_BYTES)
-        uma_link_page(&arena->host->open_pages[page->size_class], page);
-    if (!used) {
-        uma_unlink_page(&arena->host->open_pages[page->size_class], page);
-        close_page(arena, page);
-    }
-    return done;
-}
-
-/* Other threads wrote these lines last. Asking for all of them first overlaps the waits, which
- * would otherwise add up while the lock is held. */
-static void prefetch_pages(const uma_arena_t *arena, void *const *blocks, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        const uma_segment_t *segment = uma_own_segment_of(arena, blocks[i]);
-        if (segment) {
-            const size_t index = uma_page_of(segment, blocks[i]);
-            __builtin_prefetch(&segment->pages[index].used, 1);
-            __builtin_prefetch(segment->taken[index], 1);
-        }
-    }
-}
-
-void uma_give_cached(uma_arena_t *arena, void *const *blocks, size_t count)
-{
-    prefetch_pages(arena, blocks, count);
-    uint32_t size_class = UMA_CLASSES;
-    uint64_t reciprocal = 0;
-    for (size_t done = 0; done < count;) {
-        uma_segment_t *segment = uma_own_segment_of(arena, blocks[done]);
-        uma_page_t *page = segment ? &segment->pages[uma_page_of(segment, blocks[done])] : NULL;
-        if (!page || page->role != UMA_SMALL_PAGE) {
-            if (!arena->lost)
-                uma_block_mistake(arena, UMA_NOT_LIVE, ARENA_ON_HOST, blocks[done]);
-            done++;
-            continue;
-        }
-        if (page->size_class != size_class) {
-            size_class = page->size_class;
-            reciprocal = reciprocal_of(uma_class_bytes(size_class));
-        }
-        done += give_to_page(arena, page, blocks + done, count - done, reciprocal, ARENA_ON_HOST);
-    }
-}
-
-/* ---- Runs ---- */
-
-static void shape_run(uma_extent_t run)
-{
-    uma_page_t *head = &run.segment->pages[run.first];
-    head->role = UMA_RUN_HEAD;
-    head->pages = (uint32_t)uma_extent_pages(run);
-    uma_publish_shape(run.segment, run.first, uma_run_state(head->pages));
-}
-
-arena_status_t uma_take_block(uma_arena_t *arena, size_t bytes, size_t alignment,
-                              uma_block_t *block)
+arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t bytes,
+                              size_t alignment, uma_block_t *block)
 {
     *block = (uma_block_t){0};
-    if (bytes <= UMA_MAX_SMALL && alignment <= UMA_MAX_SMALL) {
-        const uint32_t size_class = uma_class_of((uint32_t)bytes);
-        void *address[1] = {NULL};
-        size_t taken = 0;
-        const arena_status_t status = uma_take_small(arena, size_class, address + 1, 1, &taken);
-        *block = (uma_block_t){address[0], uma_class_bytes(size_class), false};
-        return status;
+    uint32_t size_class = uma_host_class_of(bytes, alignment);
+    if (uma_is_slab_class(size_class)) {
+        /* Where a slab does not fit, the block alone still may. */
+        const arena_status_t status = is_time_for_slabs(arena, size_class)
+                                          ? take_of_class(arena, cache, size_class, block)
+                                          : ARENA_ERR_OUT_OF_MEMORY;
+        if (status != ARENA_ERR_OUT_OF_MEMORY)
+            return status;
+        size_class = uma_plain_class_of(bytes);
     }
-    uma_extent_t run = {0};
+    if (size_class != UMA_NO_CLASS)
+        return take_of_class(arena, cache, size_class, block);
+
+    uma_extent_t pages = {0};
+    bool is_zero = false;
     const arena_status_t status =
-        take_pages(arena, uma_pages_for(bytes), uma_pages_for(alignment), &run, &block->is_zero);
-    if (!run.segment)
-        return status;
-    shape_run(run);
-    run.segment->pages[run.first].trip = arena->gpu->trips;
-    block->address = uma_extent_address(run);
-    block->bytes = uma_extent_bytes(run);
-    return ARENA_OK;
+        uma_supply_pages(arena, uma_pages_for(bytes), uma_pages_for(alignment), &pages, &is_zero);
+    if (!status)
+        *block =
+            (uma_block_t){uma_unit_address(open_lone_run(pages)), uma_extent_bytes(pages), is_zero};
+    if (cache)
+        uma_enable_cache(cache);
+    return status;
 }
 
+/* ---- Resizing ---- */
+
+/* Whether a hole reaches from a run's end to page `end`, once spare pages there have joined it. */
+static bool clear_the_way(uma_arena_t *arena, uma_extent_t run, size_t end)
+{
+    uma_segment_t *segment = run.segment;
+    uma_unit_t *next = &segment->units[run.end];
+    uma_shard_t *shard =
+        run.end < segment->page_count ? arena->host->shards[uma_spare_owner(next)] : NULL;
+    if (shard) {
+        uma_lock_shard(shard);
+        if (uma_spare_owner(next) == shard->number &&
+            uma_max(run.end + next->pages, uma_hole_at(segment, run.end + next->pages).end) >= end)
+            uma_return_spare(arena, shard, next);
+        uma_unlock_shard(shard);
+    }
+    return uma_hole_at(segment, run.end).end >= end;
+}
+
+/* A resized run leaves its shard, as it no longer has the length of its class. */
 void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
 {
-    uma_segment_t *segment = uma_segment_of(block);
-    const size_t first = uma_page_of(segment, block);
-    if (segment->pages[first].role != UMA_RUN_HEAD || bytes <= UMA_MAX_SMALL)
+    uma_unit_t *unit = uma_unit_at(uma_segment_of(block), block);
+    if (unit->role != UMA_RUN_HEAD || bytes <= UMA_MAX_SMALL)
         return NULL;
-    uma_extent_t run = uma_pages_at(segment, first, segment->pages[first].pages);
-    if (!uma_prepare_resize(&run, uma_pages_for(bytes)))
+    uma_extent_t run = uma_unit_pages(unit);
+    const size_t count = uma_pages_for(bytes);
+    uma_shard_t *shard = shard_of(arena, unit);
+    if (count > unit->pages && !clear_the_way(arena, run, run.first + count) && shard)
         return NULL;
-    const size_t end = run.first + uma_pages_for(bytes);
+    if (shard)
+        shard->pages -= unit->pages;
+
+    const uint32_t trip = unit->trip;
+    const uint8_t standing = unit->standings[0];
+    close_run(unit);
+    const bool is_resized = uma_prepare_resize(&run, count);
+    const size_t end = is_resized ? run.first + count : run.end;
     if (end > run.end)
-        use_pages(arena, uma_hole_at(run.segment, run.end),
-                  (uma_extent_t){run.segment, run.end, end});
+        uma_use_pages(arena, uma_hole_at(run.segment, run.end),
+                      (uma_extent_t){run.segment, run.end, end});
     else if (end < run.end)
-        give_pages(arena, (uma_extent_t){run.segment, end, run.end});
-    shape_run((uma_extent_t){run.segment, run.first, end});
-    return uma_extent_address(run);
+        uma_return_pages(arena, (uma_extent_t){run.segment, end, run.end});
+    unit = open_lone_run((uma_extent_t){run.segment, run.first, end});
+    unit->trip = trip;
+    unit->standings[0] = is_resized ? UMA_LIVE : standing;
+    return is_resized ? uma_extent_address(run) : NULL;
 }
 
 /* ---- Any block ---- */
 
-size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse)
+static size_t bytes_in_unit(uma_unit_t *unit, const void *address, uma_misuse_t *misuse)
 {
-    const size_t index = uma_page_of(segment, address);
-    const uma_page_t *page = &segment->pages[index];
-    const uint32_t offset = uma_offset_in_page(address);
-    *misuse = UMA_INTERIOR_POINTER;
-    if (page->role == UMA_RUN_HEAD)
-        return offset ? 0 : (size_t)page->pages << UMA_PAGE_SHIFT;
-    if (page->role != UMA_SMALL_PAGE) {
-        if (!uma_page_in_sets(segment, index, UMA_HOST_USED))
-            *misuse = UMA_NOT_LIVE;
+    const uint8_t *standing = uma_standing_of(unit, address);
+    bool is_live = standing && *standing >= UMA_LIVE;
+    if (unit->role == UMA_SMALL_PAGE) {
+        const uma_class_t *shape = &uma_classes[unit->size_class];
+        const uint32_t offset = uma_offset_in_page(address);
+        if (!uma_starts_block(shape->starts, offset))
+            return 0;
+        is_live = uma_bit_is_set(uma_taken_bits(unit), uma_slot_at(shape, offset));
+    } else if (!standing) {
         return 0;
     }
-    const size_t bytes = uma_block_bytes(uma_small_state(0, page->size_class, 0), offset);
-    if (!bytes || uma_bit_is_set(segment->taken[index], offset / bytes))
-        return bytes;
     *misuse = UMA_NOT_LIVE;
-    return 0;
+    return is_live ? uma_unit_block_bytes(unit) : 0;
+}
+
+size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse)
+{
+    uma_unit_t *unit = uma_unit_at(segment, address);
+    uma_shard_t *shard = shard_of(segment->arena, unit);
+    *misuse = uma_page_in_sets(segment, uma_page_of(segment, address), UMA_HOST_USED)
+                  ? UMA_INTERIOR_POINTER
+                  : UMA_NOT_LIVE;
+    if (shard)
+        uma_lock_shard(shard);
+    const size_t bytes = bytes_in_unit(unit, address, misuse);
+    if (shard)
+        uma_unlock_shard(shard);
+    return bytes;
+}
+
+void uma_note_promise(const uma_segment_t *segment, const void *block)
+{
+    uint8_t *standing = uma_standing_of(uma_unit_at(segment, block), block);
+    if (standing)
+        *standing = UMA_LIVE_AND_PROMISED;
+}
+
+/* ---- Giving ---- */
+
+static void give_live_block(uma_arena_t *arena, uma_unit_t *unit, void *address, size_t bytes)
+{
+    uma_shard_t *shard = shard_of(arena, unit);
+    uint8_t *standing = uma_standing_of(unit, address);
+    if (standing) {
+        uma_end_promise(arena, address, bytes);
+        *standing = UMA_FREED;
+    }
+    if (shard) {
+        uma_bad_free_t none = {0};
+        uma_give_to_shards(arena, &address, 1, &none);
+        uma_return_idle_pages_of(arena, shard);
+    } else {
+        close_run(unit);
+        uma_return_pages(arena, uma_unit_pages(unit));
+    }
 }
 
 void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
@@ -270,40 +212,50 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
         uma_block_mistake(arena, UMA_FOREIGN_BLOCK, by, address);
         return;
     }
-    const size_t index = uma_page_of(segment, address);
-    uma_page_t *page = &segment->pages[index];
-    uma_misuse_t misuse;
     if (arena->pages->fingerprints)
         uma_drop_fingerprints(arena, address, 1);
-    if (page->role == UMA_SMALL_PAGE) {
-        give_to_page(arena, page, &address, 1, reciprocal_of(uma_class_bytes(page->size_class)),
-                     by);
-    } else if (by == ARENA_ON_HOST && uma_page_in_sets(segment, index, UMA_KERNELS)) {
+    if (by == ARENA_ON_HOST &&
+        uma_page_in_sets(segment, uma_page_of(segment, address), UMA_KERNELS)) {
         uma_mark_kernel_block(arena, segment, address);
-    } else if (uma_host_block_bytes(segment, address, &misuse)) {
-        const uma_extent_t run = uma_pages_at(segment, index, page->pages);
-        uma_end_promise(arena, address, uma_extent_bytes(run));
-        give_pages(arena, run);
-    } else {
-        uma_block_mistake(arena, misuse, by, address);
+        return;
     }
+    uma_misuse_t misuse;
+    const size_t bytes = uma_host_block_bytes(segment, address, &misuse);
+    if (bytes) {
+        give_live_block(arena, uma_unit_at(segment, address), address, bytes);
+        return;
+    }
+    /* Only without its spare pages does the heap tell a freed block from the inside of a run. */
+    uma_return_idle_pages(arena);
+    uma_host_block_bytes(segment, address, &misuse);
+    uma_block_mistake(arena, misuse, by, address);
+}
+
+void uma_gather_free_blocks(uma_arena_t *arena)
+{
+    uma_drain_caches(arena);
+    uma_drain_quarantine(arena);
+    uma_return_idle_pages(arena);
 }
 
 void uma_give_all_host_blocks(uma_arena_t *arena)
 {
     UMA_EACH_EXTENT (used, arena, .any = UMA_HOST_USED) {
         for (size_t index = used.first; index < used.end;) {
-            uma_page_t *page = &used.segment->pages[index];
-            if (page->role == UMA_SMALL_PAGE) {
-                const size_t words = (uma_class_blocks(page->size_class) + 63) / 64;
-                memset(used.segment->taken[index], 0, words * sizeof(uint64_t));
-                uma_set_label(uma_page_address(used.segment, index), 0);
-            }
-            uma_publish_shape(used.segment, index, 0);
-            index += page->role == UMA_RUN_HEAD ? page->pages : 1;
-            page->role = UMA_NO_ROLE;
+            uma_unit_t *unit = &used.segment->units[index];
+            const size_t blocks =
+                unit->role == UMA_SMALL_PAGE ? uma_classes[unit->size_class].blocks : 1;
+            memset(uma_taken_bits(unit), 0, (blocks + 63) / 64 * sizeof(uint64_t));
+            uma_close_unit(unit);
+            index += unit->pages;
         }
-        give_pages(arena, used);
+        uma_return_pages(arena, used);
     }
-    memset((void *)arena->host->open_pages, 0, sizeof arena->host->open_pages);
+    UMA_EACH_SHARD(shard, arena)
+    {
+        UMA_ASSERT(!uma_idle_pages(shard));
+        memset(shard->lists, 0, sizeof shard->lists);
+        shard->pages = 0;
+    }
+    memset(arena->host->blocks_before_slabs, 0, sizeof arena->host->blocks_before_slabs);
 }

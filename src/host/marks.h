@@ -1,34 +1,32 @@
 /* The host frees a kernel's block by setting a mark, which the next settling applies. A page's
- * first mark takes the arena's lock and labels the page; later ones need only an atomic operation.
- */
+ * first mark takes the arena's lock and labels the page. Later ones wait in the thread's cache and
+ * are set in batches, where neighbours share an atomic operation and cache misses overlap. */
 #ifndef UMA_HOST_MARKS_H
 #define UMA_HOST_MARKS_H
 
-#include "core/address_map.h"
-#include "core/page_sets.h"
+#include "host/unit.h"
 
-/* In a label, in place of a size class. */
-enum { UMA_MARKED_LABEL = (1 << UMA_LABEL_SHIFT) - 1 };
+enum { UMA_MOST_MARKS_AT_ONCE = 256 };
 
 void uma_mark_kernel_block(uma_arena_t *arena, uma_segment_t *segment, const void *address);
 
-/* Needs no lock. False if the address is marked already, or starts no grain. */
-static inline bool uma_add_mark(const uma_segment_t *segment, const void *address)
+/* Whether the label is that of a marked page of the arena, and a block can start at the address. */
+static inline bool uma_may_mark(const uma_arena_t *arena, uint32_t label, const void *address)
 {
-    const size_t grain = uma_offset_in_page(address) / UMA_GRAIN;
-    const uint64_t bit = (uint64_t)1 << grain % 64;
-    return (uintptr_t)address % UMA_GRAIN == 0 &&
-           !(atomic_fetch_or_explicit(&segment->marks[uma_page_of(segment, address)][grain / 64],
-                                      bit, memory_order_relaxed) &
-             bit);
+    const uint32_t size_class = label - uma_first_label(arena) - UMA_MARKED_LABELS;
+    return size_class < UMA_CLASSES &&
+           uma_starts_block(uma_classes[size_class].starts, uma_offset_in_page(address));
 }
+
+/* Needs no lock. Takes blocks for which uma_may_mark holds. */
+void uma_add_marks(void *const *blocks, size_t count, uma_bad_free_t *bad);
 
 static inline uint64_t uma_mark_word(const uma_segment_t *segment, size_t page, size_t word)
 {
     return atomic_load_explicit(&segment->marks[page][word], memory_order_relaxed);
 }
 
-/* No other thread may be using the arena. */
+/* No other thread may be using the arena, and the caches must have been drained. */
 void uma_clear_marks(uma_arena_t *arena);
 
 #endif

@@ -2,9 +2,13 @@
 #ifndef UMA_HOST_STATE_H
 #define UMA_HOST_STATE_H
 
+#include "host/shard.h"
 #include "pages/state.h"
 
 enum { UMA_QUARANTINE_BLOCKS = 256 };
+
+/* Threads start in the common shard, so that many that allocate little share their pages. */
+enum { UMA_COMMON_SHARD = 1, UMA_MAX_SHARDS = 256 };
 
 /* A ring of freed blocks that are not yet handed out again. */
 typedef struct uma_quarantine {
@@ -13,9 +17,17 @@ typedef struct uma_quarantine {
 } uma_quarantine_t;
 
 typedef struct uma_host_state {
-    uma_page_t *open_pages[UMA_CLASSES]; /* every small page with 0 < used < its blocks */
-    bool has_marks;                      /* some page is in UMA_MARKED */
+    /* By number, from UMA_COMMON_SHARD up to shard_end. An entry never changes once it is set. */
+    uma_shard_t *shards[UMA_MAX_SHARDS];
+    size_t shard_end;
+    uint8_t blocks_before_slabs[UMA_SLAB_CLASSES];
+    bool has_marks; /* some page is in UMA_MARKED */
     uma_quarantine_t quarantine;
+    uma_shard_t common_shard;
 } uma_host_state_t;
+
+#define UMA_EACH_SHARD(shard, arena)                                                               \
+    for (uma_shard_t *const *link = (arena)->host->shards + UMA_COMMON_SHARD, *shard;              \
+         link < (arena)->host->shards + (arena)->host->shard_end && (shard = *link); link++)
 
 #endif

@@ -1,272 +1,341 @@
 #include "host/thread_cache.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/mistakes.h"
-#include "core/registry.h"
-#include "host/heap.h"
+#include "host/marks.h"
+#include "host/supply.h"
+#include "host/threads.h"
+#include "platform/all_threads.h"
 
-enum { CACHES_PER_THREAD = 8 };
-enum { BATCH_BYTES = 32 << 10, MIN_BATCH = 2, MAX_BATCH = 128, BATCHES_PER_STACK = 4 };
+enum {
+    /* A stack may hold USUAL_BYTES, but at least FEW_BLOCKS if those stay within MOST_BYTES. */
+    MOST_BLOCKS = UMA_MOST_MARKS_AT_ONCE,
+    FEW_BLOCKS = 32,
+    USUAL_BYTES = 64 << 10,
+    MOST_BYTES = 1 << 20,
+    FIRST_BYTES = 2 << 10,
+    /* A thread moves into a shard after so much demand, to which each refill adds at least this. */
+    RESIDENTS_DEMAND = 128 << 10,
+    LEAST_DEMAND = 4 << 10
+};
 
-uma_cache_t uma_no_cache = {.key = {.handle = &uma_no_handle}};
-static _Thread_local uma_cache_t *current_cache = &uma_no_cache;
-ptrdiff_t uma_current_cache_offset;
+static void *no_slots[1];
 
-static const void *locate_current_cache(void)
-{
-    return (const void *)&current_cache;
-}
-
-/* The earliest priority that a program may use. */
-__attribute__((constructor(101))) static void open_fast_paths(void)
-{
-    uma_current_cache_offset = uma_fixed_thread_offset(locate_current_cache);
-}
-
-/* Keeps an arena alive while an exiting thread returns blocks to it. */
-static uma_mutex_t lifetime_lock = UMA_MUTEX(UMA_LIFETIME_RANK);
-static pthread_key_t exit_key;
-static bool has_exit_key;
-static _Thread_local bool is_exiting;
-
-void uma_caches_lock(void)
-{
-    uma_mutex_lock(&lifetime_lock);
-}
-
-void uma_caches_unlock(void)
-{
-    uma_mutex_unlock(&lifetime_lock);
-}
+#define EACH_CACHE(cache, arena)                                                                   \
+    for (uma_cache_t *cache = cache_of((arena)->cache_keys); cache;                                \
+         (cache) = cache_of((cache)->key.next))
 
 static uma_cache_t *cache_of(uma_cache_key_t *key)
 {
     return (uma_cache_t *)(void *)key;
 }
 
-/* What moves between a stack and the pages under one hold of the arena's lock. */
-static size_t batch_of(uint32_t size_class)
+/* ---- Stacks ---- */
+
+static size_t block_bytes_of(uint32_t index)
 {
-    return uma_max(MIN_BATCH, uma_min(MAX_BATCH, BATCH_BYTES / uma_class_bytes(size_class)));
+    return index == UMA_STACK_OF_MARKS ? UMA_GRAIN : uma_classes[index].bytes;
 }
 
-/* A ceiling starts low, as a thread that only frees has no use for the blocks. Each refill raises
- * it, as a thread with many live blocks would otherwise keep returning to the lock. */
-static size_t first_capacity_of(uint32_t size_class)
+/* 0 for blocks that go straight to their shard. */
+static size_t slots_of(uint32_t index)
 {
-    return uma_max(MIN_BATCH, batch_of(size_class) / 2);
+    const size_t bytes = block_bytes_of(index);
+    const size_t usual = uma_min(uma_max(USUAL_BYTES / bytes, FEW_BLOCKS), MOST_BLOCKS);
+    return bytes > MOST_BYTES ? 0 : uma_max(uma_min(usual, MOST_BYTES / bytes), 2);
 }
 
-static size_t last_capacity_of(uint32_t size_class)
+static size_t depth_of(const uma_stack_t *stack)
 {
-    return BATCHES_PER_STACK * batch_of(size_class);
+    return (size_t)(stack->top - stack->floor);
 }
 
-static size_t depth_of(const uma_cache_t *cache, uint32_t size_class)
+static size_t capacity_of(const uma_stack_t *stack)
 {
-    return (size_t)(uma_stack_top(cache, size_class) - cache->floors[size_class]);
+    return (size_t)(stack->ceiling - stack->floor);
+}
+
+static bool has_slots(const uma_stack_t *stack)
+{
+    return stack->floor != no_slots + 1;
+}
+
+/* A stack starts low and doubles each time it runs empty or full, so a thread that allocates little
+ * holds little. The slot below the floor's NULL holds the end of the slots. */
+static bool raise_ceiling(uma_stack_t *stack, uint32_t index)
+{
+    if (has_slots(stack)) {
+        void **const end = stack->floor[-2];
+        if (stack->ceiling == end)
+            return false;
+        stack->ceiling += uma_min(capacity_of(stack), (size_t)(end - stack->ceiling));
+        return true;
+    }
+    if (block_bytes_of(index) > MOST_BYTES)
+        return false;
+    const size_t count = slots_of(index);
+    const int saved_errno = errno;
+    void **slots = malloc((2 + count) * sizeof *slots);
+    errno = saved_errno;
+    if (!slots)
+        return false;
+    stack->top = stack->floor = slots + 2;
+    stack->ceiling = stack->floor + uma_max(FIRST_BYTES / block_bytes_of(index), 2);
+    slots[0] = (void *)(stack->floor + count);
+    slots[1] = NULL;
+    return true;
+}
+
+static void free_slots(uma_cache_t *cache)
+{
+    for (uint32_t index = 0; index < UMA_STACKS; index++)
+        if (has_slots(&cache->stacks[index]))
+            free((void *)(cache->stacks[index].floor - 2));
+}
+
+static void give_back(const uma_cache_t *cache, uint32_t index, void **blocks, size_t count,
+                      uma_bad_free_t *bad)
+{
+    if (index == UMA_STACK_OF_MARKS)
+        uma_add_marks(blocks, count, bad);
+    else
+        uma_give_to_shards(cache->arena, blocks, count, bad);
 }
 
 /* The oldest go, as the newest are the likeliest to be in the CPU's cache. */
-static void give_back(uma_cache_t *cache, uint32_t size_class, size_t count)
+static void lower_stack(uma_cache_t *cache, uint32_t index, size_t kept, uma_bad_free_t *bad)
 {
-    void **floor = cache->floors[size_class];
-    const size_t kept = depth_of(cache, size_class) - count;
-    uma_give_cached(cache->arena, floor, count);
-    memmove((void *)floor, (const void *)(floor + count), kept * sizeof *floor);
-    uma_set_stack_top(cache, size_class, floor + kept);
+    uma_stack_t *stack = &cache->stacks[index];
+    const size_t count = depth_of(stack) - kept;
+    give_back(cache, index, stack->floor, count, bad);
+    memmove((void *)stack->floor, (const void *)(stack->floor + count), kept * sizeof(void *));
+    stack->top = stack->floor + kept;
 }
 
-/* A disabled cache is empty. */
+/* ---- Allocating ---- */
+
+/* How many blocks an empty stack asks for, and where they go: to *single if it has no slots. */
+static size_t plan_refill(uma_cache_t *cache, uint32_t size_class, void **single, void ***place)
+{
+    uma_stack_t *stack = &cache->stacks[size_class];
+    UMA_ASSERT(!depth_of(stack));
+    raise_ceiling(stack, size_class);
+    *place = has_slots(stack) ? stack->floor : single;
+    return uma_max(capacity_of(stack) / 2, 1);
+}
+
+static void *finish_refill(uma_cache_t *cache, uint32_t size_class, void **place, size_t count)
+{
+    if (!count)
+        return NULL;
+    cache->stacks[size_class].top += count - 1;
+    if (!cache->is_resident)
+        cache->demand += uma_max(count * uma_classes[size_class].bytes, LEAST_DEMAND);
+    return place[count - 1];
+}
+
+static bool should_move(const uma_cache_t *cache)
+{
+    return !cache->is_resident && cache->demand >= RESIDENTS_DEMAND;
+}
+
+void *uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class)
+{
+    /* The arena decides whether it is time for slabs. */
+    if (should_move(cache) ||
+        (uma_is_slab_class(size_class) && !has_slots(&cache->stacks[size_class])))
+        return NULL;
+    void *single = NULL, **place = NULL;
+    const size_t wanted = plan_refill(cache, size_class, &single, &place);
+    return finish_refill(cache, size_class, place,
+                         uma_take_from_shard(cache->shard, size_class, place, wanted));
+}
+
+arena_status_t uma_take_through_cache(uma_cache_t *cache, uint32_t size_class, void **block)
+{
+    arena_status_t status = ARENA_OK;
+    *block = uma_pop(&cache->stacks[size_class]);
+    if (!*block) {
+        if (should_move(cache)) {
+            cache->shard = uma_move_into_shard(cache->arena);
+            cache->is_resident = true;
+        }
+        void *single = NULL, **place = NULL;
+        size_t count = plan_refill(cache, size_class, &single, &place);
+        status = uma_supply_blocks(cache->arena, cache->shard, size_class, cache->is_resident,
+                                   place, &count);
+        *block = finish_refill(cache, size_class, place, count);
+    }
+    uma_enable_cache(cache);
+    return status;
+}
+
+/* ---- Freeing ---- */
+
+static __attribute__((noinline)) void push_slowly(uma_cache_t *cache, uint32_t index, void *block,
+                                                  uma_bad_free_t *bad)
+{
+    uma_stack_t *stack = &cache->stacks[index];
+    if (stack->top[-1] == block) {
+        uma_note_bad_free(bad, block, UMA_NOT_LIVE);
+        return;
+    }
+    if (!raise_ceiling(stack, index) && has_slots(stack))
+        lower_stack(cache, index, index == UMA_STACK_OF_MARKS ? 0 : depth_of(stack) / 2, bad);
+    if (!uma_push(stack, block))
+        give_back(cache, index, &block, 1, bad);
+}
+
+/* Where a block of a slab or run goes, or UMA_NO_CLASS. */
+static uint32_t take_back_large(const uma_cache_t *cache, const void *block)
+{
+    const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
+    if (!segment)
+        return UMA_NO_CLASS;
+    uma_unit_t *unit = uma_unit_at(segment, block);
+    uint8_t *standing = uma_standing_of(unit, block);
+    if (!standing || *standing != UMA_LIVE || unit->size_class == UMA_NO_CLASS)
+        return UMA_NO_CLASS;
+    *standing = UMA_FREED;
+    return unit->size_class;
+}
+
+bool uma_free_through_cache(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
+{
+    const uint32_t label = uma_label_of(block);
+    uint32_t index = label - cache->first_label;
+    if (index < UMA_CLASSES) {
+        if (!uma_starts_block(cache->stacks[index].starts, uma_offset_in_page(block)))
+            return false;
+    } else if (label) {
+        if (!uma_may_mark(cache->arena, label, block))
+            return false;
+        index = UMA_STACK_OF_MARKS;
+    } else if ((index = take_back_large(cache, block)) == UMA_NO_CLASS) {
+        return false;
+    }
+    if (!UMA_LIKELY(uma_push(&cache->stacks[index], block)))
+        push_slowly(cache, index, block, bad);
+    return true;
+}
+
+/* ---- With the arena locked ---- */
+
+static void empty_stacks(uma_cache_t *cache, uint32_t first, uint32_t end)
+{
+    uma_bad_free_t bad = {0};
+    for (uint32_t index = first; index < end && !cache->arena->lost; index++)
+        if (depth_of(&cache->stacks[index]))
+            lower_stack(cache, index, 0, &bad);
+    if (bad.address)
+        uma_block_mistake(cache->arena, bad.misuse, ARENA_ON_HOST, bad.address);
+}
+
+void uma_set_waiting_marks(uma_cache_t *cache)
+{
+    empty_stacks(cache, UMA_STACK_OF_MARKS, UMA_STACKS);
+}
+
 static void drain(uma_cache_t *cache)
 {
-    if (cache->key.handle == &uma_no_handle)
-        return;
-    cache->key.handle = &uma_no_handle;
-    for (uint32_t size_class = 0; size_class < UMA_CLASSES; size_class++)
-        if (depth_of(cache, size_class))
-            give_back(cache, size_class, depth_of(cache, size_class));
+    if (!cache->is_drained)
+        empty_stacks(cache, 0, UMA_STACKS);
+    cache->is_drained = true;
 }
 
-/* A double free among the blocks goes to the handler, which may use any arena and so rearrange the
- * thread's list. The cache must be off that list, and the caller must hold no place in it. */
-static void retire(uma_cache_t *cache)
+uma_cache_t *uma_make_cache(uma_arena_t *arena, const uma_thread_t *thread)
 {
-    uma_caches_lock();
-    uma_arena_t *arena = cache->handle ? cache->arena : NULL;
-    if (arena) {
-        uma_lock(arena);
-        drain(cache);
-        uma_cache_key_t **link = &arena->cache_keys;
-        while (*link != &cache->key)
-            link = &(*link)->next;
-        *link = cache->key.next;
-    }
-    /* Destroy takes the arena's lock too, and a handler must run with neither held. */
-    uma_caches_unlock();
-    if (arena)
-        uma_unlock(arena);
-    free(cache);
-}
-
-/* NULL at the end of the thread's list. */
-static uma_cache_t *unlink_cache(uma_cache_t **link)
-{
-    uma_cache_t *cache = *link;
-    if (cache == &uma_no_cache)
-        return NULL;
-    *link = cache->next_of_thread;
-    return cache;
-}
-
-/* Later destructors may still allocate and free: they do so without a cache. */
-static void on_thread_exit(void *unused)
-{
-    (void)unused;
-    is_exiting = true;
-    while (current_cache != &uma_no_cache)
-        retire(unlink_cache(&current_cache));
-}
-
-static void make_exit_key(void)
-{
-    has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
-}
-
-static uma_cache_t *make_cache(uma_arena_t *arena)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_exit_key);
-    if (is_exiting || !has_exit_key || pthread_setspecific(exit_key, &uma_no_cache) != 0)
-        return NULL;
-    size_t slots = 0;
-    for (uint32_t size_class = 0; size_class < UMA_CLASSES; size_class++)
-        slots += 1 + last_capacity_of(size_class);
-    const int saved_errno = errno;
-    uma_cache_t *cache = malloc(sizeof *cache + slots * sizeof(void *));
-    errno = saved_errno;
+    enum { CACHE_LINE = 64 };
+    uma_cache_t *cache = aligned_alloc(CACHE_LINE, uma_round_up(sizeof *cache, CACHE_LINE));
     if (!cache)
         return NULL;
-
-    atomic_init(&cache->key.handle, &uma_no_handle);
-    atomic_init(&cache->handle, arena->handle);
-    cache->first_label = arena->id << UMA_LABEL_SHIFT;
-    cache->arena = arena;
-    void **slot = cache->slots;
-    for (uint32_t size_class = 0; size_class < UMA_CLASSES; size_class++) {
-        *slot++ = NULL;
-        cache->floors[size_class] = slot;
-        atomic_init(&cache->tops[size_class], slot);
-        cache->ceilings[size_class] = slot + first_capacity_of(size_class);
-        slot += last_capacity_of(size_class);
+    *cache = (uma_cache_t){.key = {.handle = &uma_no_handle},
+                           .hooks_zero = !arena->unzeroed,
+                           .first_label = uma_first_label(arena),
+                           .arena = arena,
+                           .shard = &arena->host->common_shard,
+                           .is_drained = true,
+                           .handle = arena->handle,
+                           .thread = thread};
+    for (uint32_t index = 0; index < UMA_STACKS; index++) {
+        uma_stack_t *stack = &cache->stacks[index];
+        stack->top = stack->ceiling = stack->floor = no_slots + 1;
+        if (index < UMA_CLASSES)
+            stack->starts = uma_classes[index].starts;
     }
-    uma_lock(arena);
-    cache->key.next = arena->cache_keys;
-    arena->cache_keys = &cache->key;
-    uma_unlock(arena);
     return cache;
 }
 
-static uma_cache_t *unlink_cache_for(const arena_t *handle)
+void uma_attach_cache(uma_cache_t *cache)
 {
-    uma_cache_t **link = &current_cache;
-    while (*link != &uma_no_cache && (!handle || (*link)->handle != handle))
-        link = &(*link)->next_of_thread;
-    return unlink_cache(link);
+    cache->key.next = cache->arena->cache_keys;
+    cache->arena->cache_keys = &cache->key;
 }
 
-/* The cache of a destroyed arena, or the least recently used if the list is full, or NULL. */
-static uma_cache_t *unlink_surplus_cache(void)
+void uma_detach_cache(uma_cache_t *cache)
 {
-    uma_cache_t **link = &current_cache;
-    for (size_t place = 1; *link != &uma_no_cache && (*link)->handle && place < CACHES_PER_THREAD;
-         place++)
-        link = &(*link)->next_of_thread;
-    return unlink_cache(link);
-}
-
-uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_cache_t **cache)
-{
-    /* Each retirement may run the handler, so the search starts again after it. */
-    while (!(*cache = unlink_cache_for(handle))) {
-        uma_cache_t *surplus = unlink_surplus_cache();
-        if (!surplus)
-            break;
-        retire(surplus);
-    }
-    uma_arena_t *arena = *cache ? (*cache)->arena : uma_find_arena(handle, function);
-    if (arena && !*cache)
-        *cache = make_cache(arena);
-    if (*cache) {
-        (*cache)->next_of_thread = current_cache;
-        current_cache = *cache;
-    }
-    return arena;
+    drain(cache);
+    free_slots(cache);
+    cache->shard->residents -= cache->is_resident;
+    uma_cache_key_t **link = &cache->arena->cache_keys;
+    while (*link != &cache->key)
+        link = &(*link)->next;
+    *link = cache->key.next;
 }
 
 void uma_enable_cache(uma_cache_t *cache)
 {
-    atomic_store_explicit(&cache->key.handle, cache->arena->handle, memory_order_relaxed);
+    UMA_ASSERT(!cache->arena->inspected);
+    if (cache->arena->lost)
+        return;
+    cache->is_drained = false;
+    atomic_store_explicit(&cache->key.handle, cache->handle, memory_order_relaxed);
 }
 
-arena_status_t uma_refill_stack(uma_cache_t *cache, uint32_t size_class)
+void uma_stop_caches(const uma_arena_t *arena)
 {
-    void **floor = cache->floors[size_class];
-    const size_t wanted = batch_of(size_class);
-    size_t taken = 0;
-    const arena_status_t status =
-        uma_take_small(cache->arena, size_class, floor + wanted, wanted, &taken);
-    if (taken < wanted)
-        memmove((void *)floor, (const void *)(floor + wanted - taken), taken * sizeof *floor);
-    uma_set_stack_top(cache, size_class, floor + taken);
-    const size_t capacity = (size_t)(cache->ceilings[size_class] - floor);
-    cache->ceilings[size_class] = floor + uma_min(capacity + wanted, last_capacity_of(size_class));
-    return status;
-}
-
-void uma_make_stack_space(uma_cache_t *cache, uint32_t size_class)
-{
-    if (uma_stack_top(cache, size_class) == cache->ceilings[size_class])
-        give_back(cache, size_class, uma_min(depth_of(cache, size_class), batch_of(size_class)));
-}
-
-void uma_drain_own_cache(uma_arena_t *arena)
-{
-    for (uma_cache_t *cache = current_cache; cache != &uma_no_cache; cache = cache->next_of_thread)
-        if (cache->handle == arena->handle)
-            drain(cache);
-}
-
-size_t uma_cached_blocks(const uma_arena_t *arena, uint32_t size_class)
-{
-    size_t blocks = 0;
-    for (const uma_cache_t *cache = cache_of(arena->cache_keys); cache;
-         cache = cache_of(cache->key.next))
-        blocks += depth_of(cache, size_class);
-    return blocks;
+    const uma_thread_t *caller = uma_this_thread();
+    bool others_may_enter = false;
+    EACH_CACHE(cache, arena)
+    {
+        const void *key = atomic_load_explicit(&cache->key.handle, memory_order_relaxed);
+        if (key != &uma_no_handle) {
+            atomic_store_explicit(&cache->key.handle, &uma_no_handle, memory_order_relaxed);
+            others_may_enter |= cache->thread != caller;
+        }
+    }
+    if (!others_may_enter)
+        return;
+    uma_fence_all_threads();
+    EACH_CACHE(cache, arena)
+    while (atomic_load_explicit(&cache->is_entered, memory_order_acquire))
+        sched_yield();
 }
 
 void uma_drain_caches(uma_arena_t *arena)
 {
-    for (uma_cache_t *cache = cache_of(arena->cache_keys); cache; cache = cache_of(cache->key.next))
-        drain(cache);
+    uma_stop_caches(arena);
+    EACH_CACHE(cache, arena)
+    drain(cache);
 }
 
-/* Each thread frees its own orphans, when it next makes a cache or exits. */
-void uma_orphan_caches(uma_arena_t *arena)
+void uma_forget_entries(uma_arena_t *arena)
 {
-    uma_caches_lock();
-    uma_lock(arena);
+    EACH_CACHE(cache, arena)
+    cache->is_entered = false;
+}
+
+void uma_abandon_caches(uma_arena_t *arena)
+{
     uma_disable_caches(arena);
-    /* Its thread may free a cache as soon as the handle is gone. */
     for (uma_cache_t *cache = cache_of(arena->cache_keys), *next; cache; cache = next) {
         next = cache_of(cache->key.next);
+        free_slots(cache);
         cache->handle = NULL;
     }
     arena->cache_keys = NULL;
-    uma_caches_unlock();
-    uma_unlock(arena);
 }

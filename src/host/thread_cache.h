@@ -1,74 +1,138 @@
-/* Each thread keeps stacks of free small blocks for the arenas that it uses. The stacks lie outside
- * the arena, so a cached block may be copied over or closed to the host without harm. */
+/* A thread keeps stacks of free blocks for each arena that it uses. The stacks lie outside the
+ * arena, so a cached block may be copied over or closed to the host without harm.
+ *
+ * A cache belongs to its thread while that is *within* it, and otherwise to whoever holds the
+ * arena's lock. To enter, the thread sets `is_entered` and then compares the key with the handle.
+ * To take the cache, the lock's holder changes the key, fences all threads, and waits until
+ * `is_entered` is clear. The fence orders the thread's store before its load, so at least one of
+ * the two sees the other, and entering costs no atomic operation. The wait ends, as a thread within
+ * its cache waits for nothing but shards. Only the thread puts the key back, under the lock. */
 #ifndef UMA_HOST_THREAD_CACHE_H
 #define UMA_HOST_THREAD_CACHE_H
 
-#include "core/address_map.h"
 #include "core/cache_keys.h"
-#include "platform/thread_local.h"
+#include "host/shard.h"
+
+#define UMA_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UMA_FAST_PATH static inline __attribute__((always_inline))
+
+/* The slot below the floor holds NULL. A stack has no slots of its own until it is first needed. */
+typedef struct uma_stack {
+    void **top, **ceiling, **floor;
+    uma_start_test_t starts; /* its class's, here to share the line */
+} uma_stack_t;
+
+/* The stack of UMA_NO_CLASS is always empty. The last has kernels' blocks that await marking. */
+enum { UMA_STACK_OF_MARKS = UMA_NO_CLASS + 1, UMA_STACKS };
 
 typedef struct uma_cache {
-    uma_cache_key_t key;  /* first, so that a key leads to its cache */
-    uint32_t first_label; /* the address map's label for the arena's size class 0 */
-    /* A stack for each size class, in three arrays so that one instruction indexes each. The slot
-     * below a floor holds NULL. Only stats reads a top from another thread: its relaxed accesses
-     * compile to plain ones. */
-    void **_Atomic tops[UMA_CLASSES];
-    void **ceilings[UMA_CLASSES];
-    void **floors[UMA_CLASSES];
-    const arena_t *_Atomic handle; /* NULL once the arena is destroyed */
+    uma_cache_key_t key; /* first, so that a key leads to its cache */
+    atomic_bool is_entered;
+    bool hooks_zero;      /* the arena lacks ARENA_UNZEROED */
+    uint32_t first_label; /* the address map's label for its size class 0 */
     uma_arena_t *arena;
-    struct uma_cache *next_of_thread;
-    void *slots[];
+    uma_stack_t stacks[UMA_STACKS];
+
+    uma_shard_t *shard;
+    bool is_resident; /* in that shard */
+    bool is_drained;
+    size_t demand;                 /* roughly the bytes that it has taken, until it is a resident */
+    const arena_t *_Atomic handle; /* NULL once the arena is destroyed */
+    const struct uma_thread *thread;
+    struct uma_cache *next_in_bucket; /* host/threads.c */
 } uma_cache_t;
 
-extern __attribute__((visibility("hidden"))) uma_cache_t uma_no_cache;
-extern __attribute__((visibility("hidden"))) ptrdiff_t uma_current_cache_offset;
+typedef struct uma_block {
+    char *address;
+    size_t bytes;
+    bool is_zero;
+} uma_block_t;
 
-/* The cache that this thread used last, or one that matches nothing. After dlopen it is always the
- * latter, and the slow paths find the real one, still without a lock. */
-static inline uma_cache_t *uma_quick_cache(void)
+/* ---- Entering. Leave again whatever the answer. ---- */
+
+UMA_FAST_PATH const void *uma_enter_cache(uma_cache_t *cache)
 {
-    const ptrdiff_t offset = uma_current_cache_offset;
-    return __builtin_expect(offset != 0, 1)
-               ? *(uma_cache_t **)(void *)(uma_thread_pointer() + offset)
-               : &uma_no_cache;
+    atomic_store_explicit(&cache->is_entered, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    const void *key = atomic_load_explicit(&cache->key.handle, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    return key;
 }
 
+UMA_FAST_PATH void uma_leave_cache(uma_cache_t *cache)
+{
+    atomic_store_explicit(&cache->is_entered, false, memory_order_release);
+}
+
+/* For a caller that will not touch the stacks. */
 static inline bool uma_cache_serves(const uma_cache_t *cache, const arena_t *handle)
 {
     return atomic_load_explicit(&cache->key.handle, memory_order_relaxed) == handle;
 }
 
-static inline void **uma_stack_top(const uma_cache_t *cache, uint32_t size_class)
+/* ---- For the cache's thread: within the cache, or with the arena locked ---- */
+
+UMA_FAST_PATH void *uma_pop(uma_stack_t *stack)
 {
-    return atomic_load_explicit(&cache->tops[size_class], memory_order_relaxed);
+    void **top = stack->top;
+    void *block = top[-1];
+    if (UMA_LIKELY(block))
+        stack->top = top - 1;
+    return block;
 }
 
-static inline void uma_set_stack_top(uma_cache_t *cache, uint32_t size_class, void **top)
+/* Refuses the block that was freed last, so the commonest double free is caught at once. */
+UMA_FAST_PATH bool uma_push(uma_stack_t *stack, void *block)
 {
-    atomic_store_explicit(&cache->tops[size_class], top, memory_order_relaxed);
+    void **top = stack->top;
+    if (!UMA_LIKELY(top != stack->ceiling && top[-1] != block))
+        return false;
+    *top = block;
+    stack->top = top + 1;
+    return true;
 }
 
-/* Finds a handle's arena, without a lock if this thread has used it lately, and makes its cache
- * the current one. *cache is NULL if there is no memory for one. Takes the arena unlocked. */
-uma_arena_t *uma_select_cache(const arena_t *handle, const char *function, uma_cache_t **cache);
+/* Notes that the program has a block which has come from a stack or a shard. */
+UMA_FAST_PATH uma_block_t uma_hand_out(void *address, uint32_t size_class)
+{
+    uma_block_t block = {address, uma_classes[size_class].bytes, false};
+    if (size_class >= UMA_CLASSES) {
+        uint8_t *standing = uma_standing_of(uma_unit_at(uma_segment_of(address), address), address);
+        block.is_zero = *standing == UMA_FRESH;
+        *standing = UMA_LIVE;
+    }
+    return block;
+}
 
-/* These take the arena locked. */
+/* For an empty stack: a block from the cache's shard, or NULL if that takes the arena's lock. */
+void *uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class);
+
+/* Frees a block, or notes that it is none. False if that takes the arena's lock. */
+bool uma_free_through_cache(uma_cache_t *cache, void *block, uma_bad_free_t *bad);
+
+/* ---- With the arena locked ---- */
+
+/* NULL if there is no memory. Alone among these it needs no lock, as nothing knows the cache yet.
+ */
+uma_cache_t *uma_make_cache(uma_arena_t *arena, const struct uma_thread *thread);
+void uma_attach_cache(uma_cache_t *cache);
+void uma_detach_cache(uma_cache_t *cache);
+
+/* For the cache's thread. */
 void uma_enable_cache(uma_cache_t *cache);
-arena_status_t uma_refill_stack(uma_cache_t *cache, uint32_t size_class);
-void uma_make_stack_space(uma_cache_t *cache, uint32_t size_class);
-void uma_drain_own_cache(uma_arena_t *arena);
-size_t uma_cached_blocks(const uma_arena_t *arena, uint32_t size_class);
+arena_status_t uma_take_through_cache(uma_cache_t *cache, uint32_t size_class, void **block);
+void uma_set_waiting_marks(uma_cache_t *cache);
 
-/* Empties and disables every thread's cache; the threads must have stopped using the arena. */
+/* Disables every thread's cache, and waits until none is entered. */
+void uma_stop_caches(const uma_arena_t *arena);
+
+/* Stops them, and returns their blocks to the shards. */
 void uma_drain_caches(uma_arena_t *arena);
 
-/* Before an arena is destroyed. Takes it unlocked. */
-void uma_orphan_caches(uma_arena_t *arena);
+/* In the child of a fork, whose other threads will never leave their caches. */
+void uma_forget_entries(uma_arena_t *arena);
 
-/* Around fork(). Comes before every other lock. */
-void uma_caches_lock(void);
-void uma_caches_unlock(void);
+/* Before an arena is destroyed. Each thread may then free its cache at any time. */
+void uma_abandon_caches(uma_arena_t *arena);
 
 #endif

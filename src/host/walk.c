@@ -12,9 +12,23 @@ static size_t count_host_marks(uma_segment_t *segment, size_t page)
     return marks;
 }
 
+static uma_page_use_t use_of_unit(const uma_unit_t *unit)
+{
+    UMA_ASSERT(unit->role != UMA_NO_ROLE && !unit->place);
+    uma_page_use_t use = {uma_unit_pages(unit), ARENA_ON_HOST,
+                          (uint32_t)uma_min(unit->size_class, UMA_CLASSES),
+                          uma_unit_block_bytes(unit), unit->used};
+    const size_t end = unit->role == UMA_SLAB_PAGE ? use.pages.end : use.pages.first + 1;
+    for (size_t page = use.pages.first; page < end; page++)
+        if (uma_page_in_sets(unit->segment, page, UMA_FETCHED))
+            use.blocks -=
+                uma_min(use.blocks, uma_count_record_bits(&unit->segment->gpu->records[page],
+                                                          UMA_PAGE_BYTES / UMA_GRAIN));
+    return use;
+}
+
 static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
 {
-    const uma_page_t *page = &segment->pages[index];
     uma_page_use_t use = {uma_pages_at(segment, index, 1), ARENA_ON_HOST, UMA_CLASSES, 0, 0};
     size_t freed = 0;
     uint64_t state = 0;
@@ -23,12 +37,8 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
         state = segment->gpu->records[index].state;
         if (uma_page_in_sets(segment, index, UMA_MARKED))
             freed = count_host_marks(segment, index);
-    } else if (page->role == UMA_SMALL_PAGE || page->role == UMA_RUN_HEAD) {
-        state = page->role == UMA_RUN_HEAD ? uma_run_state(page->pages)
-                                           : uma_small_state(0, page->size_class, 0);
-        if (uma_page_in_sets(segment, index, UMA_FETCHED))
-            freed =
-                uma_count_record_bits(&segment->gpu->records[index], UMA_PAGE_BYTES / UMA_GRAIN);
+    } else if (uma_page_in_sets(segment, index, UMA_HOST_USED)) {
+        return use_of_unit(&segment->units[index]);
     }
 
     use.block_bytes = uma_block_bytes(state, 0);
@@ -37,7 +47,7 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
         use.blocks = 1;
     } else if (uma_is_small(state)) {
         use.size_class = uma_state_class(state);
-        use.blocks = use.side == ARENA_ON_HOST ? page->used : uma_claims(state);
+        use.blocks = uma_claims(state);
     }
     use.blocks -= uma_min(use.blocks, freed);
     return use;
@@ -62,11 +72,11 @@ void uma_each_block(uma_arena_t *arena, uma_block_visitor_t visit, void *context
     UMA_EACH_PAGE_USE (use, arena) {
         const uma_segment_t *segment = use.pages.segment;
         const size_t page = use.pages.first;
-        const size_t slots = use.size_class == UMA_CLASSES ? 1 : uma_class_blocks(use.size_class);
+        const size_t slots = uma_extent_bytes(use.pages) / use.block_bytes;
         for (size_t slot = 0; slot < slots; slot++)
-            if (use.size_class == UMA_CLASSES ||
-                (use.side == ARENA_ON_HOST ? uma_bit_is_set(segment->taken[page], slot)
-                                           : uma_record_bit(&segment->gpu->records[page], slot)))
+            if (slots == 1 || (use.side == ARENA_ON_HOST
+                                   ? uma_bit_is_set(uma_taken_bits(&segment->units[page]), slot)
+                                   : uma_record_bit(&segment->gpu->records[page], slot)))
                 visit(arena, uma_extent_address(use.pages) + slot * use.block_bytes, &use, context);
     }
 }

@@ -5,15 +5,15 @@
 #include "core/page_sets.h"
 
 typedef struct uma_page_use {
-    uma_extent_t pages; /* one, or a whole run */
+    uma_extent_t pages; /* one, or a whole slab or run */
     arena_side_t side;
-    uint32_t size_class; /* UMA_CLASSES for a run */
+    uint32_t size_class; /* UMA_CLASSES for a slab or run */
     size_t block_bytes;
-    size_t blocks; /* not freed by either side; threads' caches count as holders */
+    size_t blocks; /* not freed by either side */
 } uma_page_use_t;
 
 /* Steps to the next page or run that holds a block; start from a zeroed one. The kernels' records
- * must have been fetched. */
+ * must have been fetched, and the host's free blocks gathered. */
 bool uma_next_page_use(const uma_arena_t *arena, uma_page_use_t *use);
 
 #define UMA_EACH_PAGE_USE(use, arena)                                                              \

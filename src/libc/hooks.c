@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/alloc.h"
 #include "core/registry.h"
+#include "host/quick.h"
 
 /* Redirected code knows nothing of arena_last_error(), and would see only NULL. */
 static void explain_failure_once(void)
@@ -38,7 +40,8 @@ arena_t *arena_default(void)
     return arena ? arena : make_default();
 }
 
-arena_t *uma_current_arena(void)
+/* NULL, with errno and a message, if the default arena is needed and cannot be made. */
+static arena_t *current_arena(void)
 {
     arena_t *arena = uma_used_arena ? uma_used_arena : arena_default();
     if (!arena)
@@ -50,35 +53,78 @@ arena_t *arena_use(arena_t *arena)
 {
     arena_t *previous = uma_used_arena;
     uma_used_arena = arena;
+    uma_set_cache_for_hooks(NULL);
     return previous;
 }
 
-/* Zeroed, so that the escape scan finds no stale pointer in bytes the program never writes. */
+static __attribute__((noinline)) void *allocate_slowly(size_t alignment, size_t count, size_t size,
+                                                       uma_contents_t contents)
+{
+    size_t total;
+    void *block = alignment == UMA_GRAIN && !__builtin_mul_overflow(count, size, &total)
+                      ? uma_take_for_hook(total, contents)
+                      : NULL;
+    if (UMA_LIKELY(block))
+        return block;
+    arena_t *arena = current_arena();
+    return arena ? uma_allocate_for_hook(arena, alignment, count, size, contents) : NULL;
+}
+
+/* Zeroes keep the escape scan from finding stale pointers in bytes that the program never writes.
+ */
+UMA_FAST_PATH void *allocate(size_t alignment, size_t count, size_t size, uma_contents_t contents)
+{
+    const uma_quick_block_t block =
+        uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size));
+    if (!UMA_LIKELY(block.address))
+        return allocate_slowly(alignment, count, size, contents);
+    return contents == UMA_ZEROES || block.hooks_zero ? uma_quick_zero(block) : block.address;
+}
+
 void *umarena_malloc(size_t size)
 {
-    return umarena_calloc(1, size);
+    return allocate(UMA_GRAIN, 1, size, UMA_HOOKS_CONTENTS);
 }
 
 void *umarena_calloc(size_t count, size_t size)
 {
-    arena_t *arena = uma_current_arena();
-    return arena ? arena_calloc(arena, count, size) : NULL;
+    return allocate(UMA_GRAIN, count, size, UMA_ZEROES);
+}
+
+void *uma_hook_aligned_alloc(size_t alignment, size_t size)
+{
+    return allocate(alignment, 1, size, UMA_HOOKS_CONTENTS);
 }
 
 /* Weak, as <umarena/malloc.h> also renames a program's own strdup to this. */
 __attribute__((weak)) char *umarena_strdup(const char *text)
 {
-    arena_t *arena = uma_current_arena();
-    return arena ? arena_strdup(arena, text) : NULL;
+    if (!text)
+        return arena_strdup(NULL, NULL); /* for its message */
+    const size_t size = strlen(text) + 1;
+    char *copy = allocate(UMA_GRAIN, 1, size, UMA_HOOKS_CONTENTS);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+static __attribute__((noinline)) void free_slowly(void *block)
+{
+    if (!block || uma_give_for_hook(block))
+        return;
+    arena_t *arena = arena_of(block);
+    if (!arena) {
+        free(block);
+        return;
+    }
+    arena_free(arena, block);
+    /* A thread that only frees gets its cache for hooks here. */
+    if (arena == (uma_used_arena ? uma_used_arena : uma_default_arena))
+        uma_set_cache_for_hooks(uma_find_cache(arena));
 }
 
 void umarena_free(void *block)
 {
-    arena_t *arena = arena_of(block);
-    if (arena)
-        arena_free(arena, block);
-    else
-        free(block);
+    if (!UMA_LIKELY(uma_quick_give(UMA_BY_HOOK, NULL, block)))
+        free_slowly(block);
 }
 
 static void *adopt(void *libc_block, size_t size)
@@ -94,14 +140,8 @@ static void *adopt(void *libc_block, size_t size)
 
 void *umarena_realloc(void *block, size_t size)
 {
+    if (UMA_LIKELY(uma_quickly_suits(UMA_BY_HOOK, NULL, block, size)))
+        return block;
     arena_t *arena = arena_of(block);
-    if (!arena)
-        return adopt(block, size);
-    const size_t held = arena_usable_size(arena, block);
-    char *resized = arena_realloc(arena, block, size);
-    if (resized && (resized != block || size > held)) {
-        const size_t kept = held < size ? held : size, usable = arena_usable_size(arena, resized);
-        memset(resized + kept, 0, usable > kept ? usable - kept : 0);
-    }
-    return resized;
+    return arena ? uma_resize_block(arena, block, size, UMA_HOOKS_CONTENTS) : adopt(block, size);
 }

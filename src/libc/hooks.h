@@ -4,7 +4,7 @@
 
 #include <umarena/arena.h>
 
-/* NULL, with errno and a message, if the default arena is needed and cannot be made. */
-arena_t *uma_current_arena(void);
+/* As umarena_malloc. */
+void *uma_hook_aligned_alloc(size_t alignment, size_t size);
 
 #endif

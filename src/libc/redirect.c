@@ -30,13 +30,6 @@ static bool is_power_of_two(size_t value)
     return value != 0 && (value & (value - 1)) == 0;
 }
 
-/* Zeroed, so that the escape scan finds no stale pointer in bytes the program never writes. */
-static void *allocate_aligned(size_t alignment, size_t size)
-{
-    arena_t *arena = uma_current_arena();
-    return arena ? arena_aligned_calloc(arena, alignment, 1, size) : NULL;
-}
-
 static void *copy_and_terminate(const void *bytes, size_t size, size_t terminator_size)
 {
     void *copy = umarena_calloc(1, size + terminator_size);
@@ -78,7 +71,7 @@ REPLACEABLE size_t umarena_malloc_usable_size(void *block)
 
 REPLACEABLE void *umarena_aligned_alloc(size_t alignment, size_t size)
 {
-    return allocate_aligned(alignment, size);
+    return uma_hook_aligned_alloc(alignment, size);
 }
 
 REPLACEABLE int umarena_posix_memalign(void **result, size_t alignment, size_t size)
@@ -87,7 +80,7 @@ REPLACEABLE int umarena_posix_memalign(void **result, size_t alignment, size_t s
         return EINVAL;
 
     const int callers_errno = errno;
-    void *block = allocate_aligned(alignment, size);
+    void *block = uma_hook_aligned_alloc(alignment, size);
     const int error = block ? 0 : errno;
     errno = callers_errno;
     if (block)
@@ -101,19 +94,19 @@ REPLACEABLE void *umarena_memalign(size_t alignment, size_t size)
     size_t rounded = 1;
     while (rounded < alignment && rounded <= SIZE_MAX / 2)
         rounded *= 2;
-    return allocate_aligned(rounded, size);
+    return uma_hook_aligned_alloc(rounded, size);
 }
 
 REPLACEABLE void *umarena_valloc(size_t size)
 {
-    return allocate_aligned((size_t)getpagesize(), size);
+    return uma_hook_aligned_alloc((size_t)getpagesize(), size);
 }
 
 REPLACEABLE void *umarena_pvalloc(size_t size)
 {
     const size_t unit = (size_t)getpagesize();
     const size_t rounded = (size + unit - 1) & ~(unit - 1);
-    return allocate_aligned(unit, rounded < size ? too_large : rounded);
+    return uma_hook_aligned_alloc(unit, rounded < size ? too_large : rounded);
 }
 
 REPLACEABLE char *umarena_strndup(const char *text, size_t max_length)

@@ -20,12 +20,13 @@ enum {
 
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
 {
-    enum { SEGMENT, SETS, PROMISES, PAGES, TAKEN, MARKS, SPAN_COPY, PARTS };
+    enum { SEGMENT, SETS, PROMISES, PAGES, UNITS, TAKEN, MARKS, SPAN_COPY, PARTS };
     uma_segment_t *segment = NULL;
     const size_t sizes[PARTS] = {[SEGMENT] = sizeof *segment,
                                  [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
                                  [PROMISES] = pages * sizeof *segment->promises,
                                  [PAGES] = pages * sizeof *segment->pages,
+                                 [UNITS] = pages * UMA_UNIT_BYTES,
                                  [TAKEN] = pages * sizeof *segment->taken,
                                  [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
                                  [SPAN_COPY] =
@@ -48,6 +49,7 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segm
                         .sets = (void *)(bytes + starts[SETS]),
                         .promises = (void *)(bytes + starts[PROMISES]),
                         .pages = (void *)(bytes + starts[PAGES]),
+                        .units = (void *)(bytes + starts[UNITS]),
                         .taken = (void *)(bytes + starts[TAKEN])};
     if (uma_has_gpu(arena)) {
         segment->marks = (void *)(bytes + starts[MARKS]);

@@ -19,7 +19,7 @@ static void list_hole(uma_arena_t *arena, uma_extent_t hole)
     if (hole.first == hole.end)
         return;
     uma_page_t *head = &hole.segment->pages[hole.first], *tail = &hole.segment->pages[hole.end - 1];
-    head->role = tail->role = UMA_HOLE_END;
+    head->ends_hole = tail->ends_hole = true;
     head->pages = tail->pages = (uint32_t)uma_extent_pages(hole);
     head->segment = hole.segment;
     uma_link_page(&arena->pages->holes[list_for(head->pages)], head);
@@ -29,12 +29,12 @@ static void unlist_hole(uma_arena_t *arena, uma_extent_t hole)
 {
     uma_page_t *head = &hole.segment->pages[hole.first];
     uma_unlink_page(&arena->pages->holes[list_for(head->pages)], head);
-    head->role = hole.segment->pages[hole.end - 1].role = UMA_NO_ROLE;
+    head->ends_hole = hole.segment->pages[hole.end - 1].ends_hole = false;
 }
 
 uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first)
 {
-    const bool is_hole = first < segment->page_count && segment->pages[first].role == UMA_HOLE_END;
+    const bool is_hole = first < segment->page_count && segment->pages[first].ends_hole;
     return extent_of(is_hole ? &segment->pages[first] : NULL);
 }
 
@@ -46,7 +46,7 @@ void uma_add_hole(uma_arena_t *arena, uma_extent_t extent)
         unlist_hole(arena, after);
         extent.end = after.end;
     }
-    if (extent.first && segment->pages[extent.first - 1].role == UMA_HOLE_END) {
+    if (extent.first && segment->pages[extent.first - 1].ends_hole) {
         const size_t pages = segment->pages[extent.first - 1].pages;
         extent.first -= pages;
         unlist_hole(arena, uma_pages_at(segment, extent.first, pages));

@@ -21,7 +21,7 @@ static inline size_t uma_lead_to_alignment(uma_extent_t hole, size_t alignment)
     return -((uintptr_t)uma_extent_address(hole) >> UMA_PAGE_SHIFT) & (alignment - 1);
 }
 
-/* The doubly linked lists of holes and of open pages. */
+/* The doubly linked lists of holes. */
 static inline void uma_link_page(uma_page_t **list, uma_page_t *page)
 {
     page->previous = NULL;

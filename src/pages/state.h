@@ -6,23 +6,12 @@
 
 enum { UMA_HOLE_LISTS = 112 };
 
-typedef enum uma_role {
-    UMA_NO_ROLE, /* the kernels' page, or one inside a run or hole */
-    UMA_HOLE_END,
-    UMA_SMALL_PAGE,
-    UMA_RUN_HEAD
-} uma_role_t;
-
-/* Whoever has taken a page from the holes may use all of this but the role UMA_HOLE_END. */
+/* Only the pages at the ends of a hole use theirs. */
 typedef struct uma_page {
-    struct uma_page *next, *previous; /* among pages with a free block, or among holes */
+    struct uma_page *next, *previous; /* among holes */
     uma_segment_t *segment;
-    uint32_t pages; /* of the run or hole */
-    uint32_t trip;  /* the arena's count of trips when the run was allocated */
-    uint16_t used;
-    uint8_t role;
-    uint8_t size_class;
-    uint8_t first_open_word; /* no word before it has a clear bit */
+    uint32_t pages; /* of the hole */
+    bool ends_hole;
 } uma_page_t;
 
 typedef struct uma_pages_state {

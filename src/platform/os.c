@@ -98,6 +98,27 @@ int uma_os_discard(void *address, size_t bytes, bool mapped_twice)
     return madvise(address, bytes, mapped_twice ? MADV_REMOVE : MADV_DONTNEED) ? errno : 0;
 }
 
+void uma_os_prefer_huge_pages(void *address, size_t bytes, bool huge)
+{
+    const int saved_errno = errno;
+    madvise(address, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    errno = saved_errno;
+}
+
+bool uma_os_is_resident(void *address, size_t bytes)
+{
+    enum { SAMPLED_PAGES = 512 };
+    unsigned char states[SAMPLED_PAGES];
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = bytes / page;
+    const size_t count = pages < SAMPLED_PAGES ? pages : SAMPLED_PAGES;
+    if (mincore((char *)address + (pages - count) / 2 * page, count * page, states) != 0)
+        return true;
+    size_t resident = 0;
+    for (size_t i = 0; i < count; i++)
+        resident += states[i] & 1;
+    return 2 * resident > count;
+}
+
 static size_t memory_bytes;
 
 static int apply_limit(char *line, void *unused)

@@ -21,9 +21,13 @@ static void clear_record(uma_record_t *record)
 static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
     uma_record_t *record = &segment->gpu->records[page];
-    if (record->renewed && segment->pages[page].role == UMA_RUN_HEAD)
-        uma_end_promise(arena, uma_page_address(segment, page),
-                        (size_t)segment->pages[page].pages << UMA_PAGE_SHIFT);
+    const uma_unit_t *unit = &segment->units[page];
+    if (record->renewed && unit->role >= UMA_SLAB_PAGE && !unit->place) {
+        const size_t bytes = uma_unit_block_bytes(unit);
+        for (size_t slot = 0; slot * bytes < (size_t)unit->pages << UMA_PAGE_SHIFT; slot++)
+            if (record->renewed >> slot & 1)
+                uma_end_promise(arena, uma_unit_address(unit) + slot * bytes, bytes);
+    }
     for (size_t word = 0; word < UMA_PAGE_WORDS; word++)
         for (uint32_t marks = record->bits[word]; marks; marks &= marks - 1)
             uma_give_block(arena,

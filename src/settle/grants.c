@@ -5,6 +5,7 @@
 #include "gpu/spans.h"
 #include "gpu/summaries.h"
 #include "gpu/views.h"
+#include "host/supply.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "pages/kernel_room.h"
@@ -80,6 +81,7 @@ static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_
 static arena_status_t grant_pages(uma_arena_t *arena, uma_grant_t *grant, size_t pages,
                                   uint32_t turn)
 {
+    uma_return_idle_pages(arena);
     const size_t step = step_for(arena, pages), goal = arena->pages->room + step;
     const uma_extent_t longest = longest_grantable(arena);
     if (uma_extent_pages(longest) >= pages) {

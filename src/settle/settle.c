@@ -3,9 +3,6 @@
 #include "gpu/directory.h"
 #include "gpu/fetch.h"
 #include "gpu/upload.h"
-#include "host/quarantine.h"
-#include "host/state.h"
-#include "host/thread_cache.h"
 #include "pages/growth.h"
 #include "settle/frees.h"
 #include "settle/grants.h"
@@ -13,12 +10,6 @@
 
 /* A trim keeps a segment for the room unless it is larger than twice the room and this. */
 enum { SPARE_PAGES = 1024 };
-
-void uma_gather_free_blocks(uma_arena_t *arena)
-{
-    uma_drain_caches(arena);
-    uma_drain_quarantine(arena);
-}
 
 /* The room's pages that kernels have taken since the last upload, even if they are empty again. */
 static size_t newly_taken_pages(const uma_arena_t *arena)

@@ -4,11 +4,9 @@
 #ifndef UMA_SETTLE_SETTLE_H
 #define UMA_SETTLE_SETTLE_H
 
+#include "host/heap.h"
 #include "pages/kernel_room.h"
 #include "settle/state.h"
-
-/* Returns to the heap the blocks that threads' caches and the quarantine hold. */
-void uma_gather_free_blocks(uma_arena_t *arena);
 
 /* Whether there is work to do that does not depend on what kernels did. */
 bool uma_host_needs_settling(const uma_arena_t *arena, uma_refill_t refill);

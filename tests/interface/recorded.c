@@ -48,6 +48,7 @@ VALUE(ARENA_ESCAPE_DEVICE_HEAP, 0x506);
 VALUE(ARENA_DEBUG, 0x10000);
 VALUE(ARENA_UNGUARDED, 0x20000);
 VALUE(ARENA_UNTRACKED, 0x40000);
+VALUE(ARENA_UNZEROED, 0x100000);
 
 FIELD(arena_options_t, backend, arena_backend_t, 0);
 FIELD(arena_options_t, max_bytes, size_t, 8);

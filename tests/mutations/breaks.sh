@@ -23,7 +23,7 @@ breaking "no fence after taking a vacant page" \
 
 caught_by test_threads 'exit_may_race_reset_and_destroy [HOPPER HOST]' thread
 breaking "an exiting thread returns its blocks without the lock" \
-    src/host/thread_cache.c retire 'uma_lock(arena);' 'drain(cache); uma_lock(arena);'
+    src/host/threads.c retire 'uma_lock(arena);' 'uma_detach_cache(cache); uma_lock(arena); if (0)'
 
 # ---- Stale pages and caches ----
 
@@ -37,11 +37,11 @@ caught_by test_threads parked_threads
 breaking "a thread's cache outlives reset" \
     src/api/lifecycle.c reset 'uma_gather_free_blocks(arena);' ''
 breaking "a thread's cache outlives destroy" \
-    src/host/thread_cache.c uma_orphan_caches 'cache->handle = NULL;' ''
+    src/host/thread_cache.c uma_abandon_caches 'cache->handle = NULL;' ''
 
 caught_by test_threads 'while_the_gpu_owns_the_arena [HOPPER MIRROR]'
 breaking "a thread's cache stays in use after hand-over" \
-    src/host/thread_cache.c drain 'cache->key.handle = &uma_no_handle;' ''
+    src/host/thread_cache.c uma_drain_caches 'uma_stop_caches(arena);' ''
 
 # ---- The kernels' search ----
 
@@ -69,7 +69,7 @@ breaking "a kernel's realloc copies a byte too few" \
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER MIRROR]'
 breaking "the host's realloc copies a byte too few" \
-    src/api/alloc.c resize 'uma_min(held, size)' 'uma_min(held - 1, size)'
+    src/api/alloc.c uma_resize_block 'block, uma_min(held, size)' 'block, uma_min(held - 1, size)'
 breaking "hand-over copies a byte too few" \
     src/gpu/transfer.c range_of 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
 
@@ -99,11 +99,11 @@ caught_by test_model 'any_calls_keep_every_block [HOPPER HOST]'
 breaking "a freed run does not join the hole before it" \
     src/pages/holes.c uma_add_hole 'extent.first && ' '0 && '
 breaking "calloc trusts a used page to be zero" \
-    src/host/heap.c use_pages ' && !uma_in_sets(pages, UMA_ONCE_USED)' ''
+    src/host/supply.c uma_use_pages ' && !uma_in_sets(pages, UMA_ONCE_USED)' ''
 
 caught_by test_caches a_page_4_gib_away
 breaking "a free trusts the label of a page in another leaf" \
-    src/api/alloc.c cached_class_of '= uma_latest_label_of(' '= (uint32_t)uma_latest_label_of('
+    src/host/quick.h uma_quick_give '= uma_latest_label_of(' '= (uint32_t)uma_latest_label_of('
 
 caught_by test_model 'a_debug_arena_blames_no_legal_call [HOPPER MIRROR]'
 breaking "a redzone counts as usable while the GPU owns the block" \

@@ -1,60 +1,261 @@
-/* What a thread's cache holds, and how a free finds its stack. */
-#include "host/thread_cache.h"
-#include "interface.h"
+/* Threads' caches and shards: what they cost, what they give back, and that they need no lock. */
+#include <unistd.h>
 
-enum { BYTES = 512, BLOCKS = 4096, BATCH = (32 << 10) / BYTES };
+#include "core/mistakes.h"
+#include "core/registry.h"
+#include "host/quick.h"
+#include "host/state.h"
+#include "interface.h"
+#include "resources.h"
+#include "support/sanitizers.h"
+
+enum { SECONDS_UNTIL_HUNG = 60 };
+
+/* ---- Threads that work once and then park ---- */
 
 typedef struct {
     arena_t *arena;
-    void *blocks[BLOCKS];
-    size_t most_cached;
-} store_t;
+    void (*work)(arena_t *arena);
+    size_t count;
+    pthread_t *threads;
+    pthread_barrier_t worked, released;
+} crowd_t;
 
-static void fill(store_t *store)
+static void *work_and_park(void *context)
 {
-    store->arena = create_arena(&(arena_options_t){.flags = ARENA_UNTRACKED});
-    for (size_t i = 0; i < BLOCKS; i++) {
-        store->blocks[i] = arena_alloc(store->arena, BYTES);
-        assert_non_null(store->blocks[i]);
+    crowd_t *crowd = context;
+    crowd->work(crowd->arena);
+    pthread_barrier_wait(&crowd->worked);
+    pthread_barrier_wait(&crowd->released);
+    return NULL;
+}
+
+/* One at a time. */
+static void park(crowd_t *crowd, arena_t *arena, size_t count, void (*work)(arena_t *arena))
+{
+    *crowd = (crowd_t){arena, work, count, .threads = calloc(count, sizeof(pthread_t))};
+    assert_non_null(crowd->threads);
+    pthread_barrier_init(&crowd->worked, NULL, 2);
+    pthread_barrier_init(&crowd->released, NULL, (unsigned)count + 1);
+    pthread_attr_t small_stack;
+    pthread_attr_init(&small_stack);
+    pthread_attr_setstacksize(&small_stack, MIB);
+    for (size_t i = 0; i < count; i++) {
+        assert_int_equal(pthread_create(&crowd->threads[i], &small_stack, work_and_park, crowd), 0);
+        pthread_barrier_wait(&crowd->worked);
+    }
+    pthread_attr_destroy(&small_stack);
+}
+
+static void release(crowd_t *crowd)
+{
+    pthread_barrier_wait(&crowd->released);
+    for (size_t i = 0; i < crowd->count; i++)
+        pthread_join(crowd->threads[i], NULL);
+    free(crowd->threads);
+}
+
+static size_t host_pages_of(arena_t *arena)
+{
+    uma_arena_t *state = uma_find_arena(arena, __func__);
+    uma_lock(state);
+    const size_t pages = uma_count_pages(state, (uma_filter_t){.any = UMA_HOST_USED});
+    uma_unlock(state);
+    return pages;
+}
+
+static void hold_1000_bytes(arena_t *arena)
+{
+    stamped_block(arena, 1000, 0);
+}
+
+/* Resident memory counts the thread's own stack too. */
+static void a_thread_with_one_small_block_costs_under_32_kib(void)
+{
+    enum { THREADS = 2000 };
+    if (__sanitizer_get_current_allocated_bytes)
+        skip_because("a sanitizer's own memory for each thread is many times that");
+    start_lean_machine();
+    arena_t *arena = plain_arena(.kernel_bytes = PAGE_BYTES);
+    hold_1000_bytes(arena);
+    const size_t resident = process_bytes("VmRSS");
+    crowd_t crowd;
+    park(&crowd, arena, THREADS, hold_1000_bytes);
+    assert_in_range(process_bytes("VmRSS") - resident, 0, THREADS * 32 * KIB);
+    assert_in_range(host_pages_of(arena) * PAGE_BYTES, THREADS * KIB, THREADS * 2 * KIB);
+    release(&crowd);
+    assert_int_equal(stats_of(arena).live_blocks, THREADS + 1);
+    check_and_destroy(arena);
+}
+
+static void fill_every_stack(arena_t *arena)
+{
+    for (size_t size = 16; size <= MIB; size += size / 4) {
+        void *blocks[40];
+        const size_t count = uma_min(LENGTH(blocks), MIB / size);
+        for (size_t i = 0; i < count; i++)
+            assert_non_null(blocks[i] = arena_alloc(arena, size));
+        for (size_t i = 0; i < count; i++)
+            arena_free(arena, blocks[i]);
     }
 }
 
-static void *free_all(void *argument)
+static void parked_threads_cannot_cause_enomem(void)
 {
-    store_t *store = argument;
-    uma_cache_t *cache = NULL;
-    uma_select_cache(store->arena, __func__, &cache);
-    const uint32_t size_class = uma_class_of(BYTES);
-    for (size_t i = 0; cache && i < BLOCKS; i++) {
-        arena_free(store->arena, store->blocks[i]);
-        const size_t cached =
-            (size_t)(uma_stack_top(cache, size_class) - cache->floors[size_class]);
-        store->most_cached = uma_max(store->most_cached, cached);
+    start_lean_machine();
+    arena_t *arena = plain_arena(.max_bytes = 64 * MIB, .kernel_bytes = PAGE_BYTES);
+    crowd_t crowd;
+    park(&crowd, arena, __sanitizer_get_current_allocated_bytes ? 50 : 500, fill_every_stack);
+    size_t blocks = 0;
+    while (arena_alloc(arena, PAGE_BYTES))
+        blocks++;
+    assert_in_range(blocks * PAGE_BYTES, 64 * MIB - PAGE_BYTES, 64 * MIB);
+    release(&crowd);
+    check_and_destroy(arena);
+}
+
+static void fill_and_free_24_mib(arena_t *arena)
+{
+    batch_t *batch = new_batch(arena, 24 * KIB, KIB);
+    on_host(batch, SOIL);
+    on_host(batch, FREE_UNREAD);
+    free(batch);
+}
+
+static void a_parked_threads_pages_are_used_before_the_arena_grows(void)
+{
+    arena_t *arena = plain_arena(.kernel_bytes = PAGE_BYTES);
+    crowd_t first, others;
+    park(&first, arena, 1, fill_and_free_24_mib);
+    const size_t committed = uma_find_arena(arena, __func__)->pages->committed;
+    park(&others, arena, 6, fill_and_free_24_mib);
+    assert_int_equal(stats_of(arena).committed_bytes, committed * PAGE_BYTES);
+    release(&first);
+    release(&others);
+    check_and_destroy(arena);
+}
+
+static void fill_and_free_every_other(arena_t *arena)
+{
+    void **last = NULL;
+    for (void **block; (block = arena_alloc(arena, 256)); last = block)
+        *block = last;
+    for (void **block = last, **freed; block && (freed = *block); block = *block) {
+        *block = *freed;
+        arena_free(arena, freed);
+    }
+}
+
+static void free_blocks_among_a_parked_threads_live_ones_can_be_had(void)
+{
+    arena_t *arena = plain_arena(.max_bytes = 8 * MIB, .kernel_bytes = PAGE_BYTES);
+    crowd_t owner, filler;
+    /* Makes this thread the resident of the common shard, so that the filler gets another. */
+    arena_free(arena, arena_alloc(arena, MIB));
+    arena_free(arena, arena_alloc(arena, 16));
+    park(&owner, arena, 1, fill_and_free_every_other);
+    park(&filler, arena, 1, fill_and_free_every_other);
+    size_t blocks = 0;
+    while (arena_alloc(arena, 256))
+        blocks++;
+    const arena_stats_t stats = stats_of(arena);
+    assert_in_range(blocks, stats.live_blocks / 4 - 1, stats.live_blocks / 4 + 1);
+    assert_int_equal(stats.live_bytes, stats.used_page_bytes);
+    release(&owner);
+    release(&filler);
+    check_and_destroy(arena);
+}
+
+/* ---- The steady state ---- */
+
+enum { ROUND_BLOCKS = 600 };
+
+typedef struct {
+    arena_t *arena;
+    pthread_barrier_t turn;
+    void *blocks[ROUND_BLOCKS];
+} pair_t;
+
+static size_t size_of(size_t index)
+{
+    return index % 50 ? 16 + index * index / 4 : MIB / 2 + index * 6000;
+}
+
+static void *produce(void *context)
+{
+    pair_t *pair = context;
+    for (size_t round = 0; round < 8; round++) {
+        for (size_t i = 0; i < ROUND_BLOCKS; i++)
+            assert_non_null(pair->blocks[i] = arena_alloc(pair->arena, size_of(i)));
+        pthread_barrier_wait(&pair->turn);
+        pthread_barrier_wait(&pair->turn);
     }
     return NULL;
 }
 
-static void a_thread_that_only_frees_keeps_half_a_batch(void)
+static void *consume(void *context)
 {
-    static store_t store;
-    fill(&store);
-    on_another_thread(free_all, &store);
-    assert_int_equal(store.most_cached, BATCH / 2);
-    check_and_destroy(store.arena);
+    pair_t *pair = context;
+    arena_free(pair->arena, arena_alloc(pair->arena, 1));
+    for (size_t round = 0; round < 8; round++) {
+        pthread_barrier_wait(&pair->turn);
+        for (size_t i = 0; i < ROUND_BLOCKS; i++)
+            arena_free(pair->arena, pair->blocks[i]);
+        pthread_barrier_wait(&pair->turn);
+    }
+    return NULL;
 }
 
-static void a_thread_with_many_blocks_keeps_four_batches(void)
+/* The arena is locked during the last round, which would otherwise hang. */
+static void blocks_pass_between_threads_without_the_arenas_lock(void)
 {
-    static store_t store;
-    fill(&store);
-    free_all(&store);
-    assert_int_equal(store.most_cached, 4 * BATCH);
-    check_and_destroy(store.arena);
+    alarm(SECONDS_UNTIL_HUNG);
+    static pair_t pair;
+    pair.arena = plain_arena(.kernel_bytes = PAGE_BYTES);
+    uma_arena_t *state = uma_find_arena(pair.arena, __func__);
+    arena_free(pair.arena, arena_alloc(pair.arena, 3 * MIB));
+    pthread_barrier_init(&pair.turn, NULL, 3);
+    pthread_t producer, consumer;
+    assert_int_equal(pthread_create(&producer, NULL, produce, &pair), 0);
+    assert_int_equal(pthread_create(&consumer, NULL, consume, &pair), 0);
+    for (size_t round = 0; round < 8; round++) {
+        pthread_barrier_wait(&pair.turn);
+        if (round == 6)
+            uma_lock(state);
+        pthread_barrier_wait(&pair.turn);
+    }
+    uma_unlock(state);
+    pthread_join(producer, NULL);
+    pthread_join(consumer, NULL);
+    assert_int_equal(stats_of(pair.arena).live_blocks, 0);
+    check_and_destroy(pair.arena);
+}
+
+static void a_thread_keeps_a_cache_for_each_of_many_arenas(void)
+{
+    arena_t *arenas[100];
+    void *blocks[LENGTH(arenas)];
+    for (size_t i = 0; i < LENGTH(arenas); i++) {
+        arenas[i] = plain_arena(.kernel_bytes = 0);
+        arena_free(arenas[i], blocks[i] = arena_alloc(arenas[i], 64));
+    }
+    for (size_t i = 0; i < LENGTH(arenas); i++) {
+        assert_non_null(uma_find_cache(arenas[i]));
+        assert_ptr_equal(uma_quick_take(UMA_BY_NAME, arenas[i], 64).address, blocks[i]);
+        check_and_destroy(arenas[i]);
+    }
+    for (size_t i = 0; i < 1000; i++) {
+        arena_t *arena = plain_arena(.kernel_bytes = 0);
+        stamped_block(arena, 64, i);
+        arena_destroy(arena);
+    }
+    assert_in_range(uma_this_thread()->cache_count, 1, 8);
 }
 
 /* Leaves what opening that page would leave, without the 4 GiB between the two. */
 static void a_page_4_gib_away_does_not_change_a_blocks_class(void)
 {
+    enum { BYTES = 512 };
     arena_t *arena = plain_arena(.kernel_bytes = 0);
     void *small = arena_alloc(arena, 16), *large = arena_alloc(arena, BYTES);
     uma_latest_labels[uma_place_in_leaf(small)] =
@@ -70,8 +271,13 @@ static void a_page_4_gib_away_does_not_change_a_blocks_class(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_ON(a_thread_that_only_frees_keeps_half_a_batch, HOPPER, HOST),
-        TEST_ON(a_thread_with_many_blocks_keeps_four_batches, HOPPER, HOST),
+        ON_EACH_BACKEND(a_thread_with_one_small_block_costs_under_32_kib),
+        ON_EACH_BACKEND(parked_threads_cannot_cause_enomem),
+        ON_EACH_BACKEND(a_parked_threads_pages_are_used_before_the_arena_grows),
+        ON_EACH_BACKEND(free_blocks_among_a_parked_threads_live_ones_can_be_had),
+        TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, HOST),
+        TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, MIRROR),
+        TEST_ON(a_thread_keeps_a_cache_for_each_of_many_arenas, HOPPER, HOST),
         TEST_ON(a_page_4_gib_away_does_not_change_a_blocks_class, HOPPER, HOST),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,7 @@ typedef struct {
     uma_segment_t *segment;
     size_t index;
     uma_page_t *page;
+    uma_unit_t *unit;
 } place_t;
 
 static arena_t *arena;
@@ -22,7 +23,8 @@ static place_t place_of(const char *block)
 {
     uma_segment_t *segment = uma_segment_of(block);
     const size_t index = uma_page_of(segment, block);
-    return (place_t){uma_page_address(segment, index), segment, index, &segment->pages[index]};
+    return (place_t){uma_page_address(segment, index), segment, index, &segment->pages[index],
+                     &segment->units[index]};
 }
 
 static place_t place_new(arena_side_t side, size_t size)
@@ -72,28 +74,31 @@ static void damage_to_a_hole_is_caught(void)
     const place_t next = place_new(ARENA_ON_HOST, PAGE);
     uma_page_t *tail = hole.page + RUN_PAGES - 1;
     arena_free(arena, hole.address);
+    assert_ok(arena_check(arena));
 
-    EXPECT_CAUGHT(hole.page->role, UMA_NO_ROLE, hole.address, "a free page lies in no hole");
+    EXPECT_CAUGHT(hole.page->ends_hole, false, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(hole.page->pages, 0, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(hole.page->pages, UINT32_MAX, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(tail->pages, 1, hole.address, "a hole overlaps pages in use");
-    EXPECT_CAUGHT(tail->role, UMA_NO_ROLE, hole.address, "a hole overlaps pages in use");
+    EXPECT_CAUGHT(tail->ends_hole, false, hole.address, "a hole overlaps pages in use");
     expect_flip_caught(hole, 1, UMA_HOST_USED, "a hole overlaps pages in use");
     expect_flip_caught(hole, 1, UMA_PROMISED, "a hole still has a promise or a mark");
     expect_flip_caught(hole, 2, UMA_MARKED, "a hole still has a promise or a mark");
     next.page->segment = next.segment;
-    EXPECT_CAUGHT(next.page->role, UMA_HOLE_END, hole.address, "two holes were not joined");
+    EXPECT_CAUGHT(next.page->ends_hole, true, hole.address, "two holes were not joined");
     arena_destroy(arena);
 }
 
 static void damage_to_the_hosts_run_is_caught(void)
 {
     const place_t run = place_new(ARENA_ON_HOST, RUN_PAGES * PAGE);
-    EXPECT_CAUGHT(run.page->pages, 0, run.address, "a run's length is wrong");
-    EXPECT_CAUGHT(run.page->pages, UINT32_MAX, run.address, "a run's length is wrong");
-    EXPECT_CAUGHT(run.page->pages, RUN_PAGES + 1, run.address, "a run overlaps other pages");
-    EXPECT_CAUGHT(run.page->pages, 1, run.address + PAGE, "a page in use has no size class");
-    EXPECT_CAUGHT(run.page[1].role, UMA_RUN_HEAD, run.address, "a run overlaps other pages");
+    EXPECT_CAUGHT(run.unit->pages, 0, run.address, "a run's length is wrong");
+    EXPECT_CAUGHT(run.unit->pages, UINT32_MAX, run.address, "a run's length is wrong");
+    EXPECT_CAUGHT(run.unit->pages, RUN_PAGES + 1, run.address, "a run's length is wrong");
+    EXPECT_CAUGHT(run.unit->role, UMA_NO_ROLE, run.address, "a page in use has no size class");
+    EXPECT_CAUGHT(run.unit->standings[0], UMA_FREED, run.address,
+                  "a large block is both live and free");
+    EXPECT_CAUGHT(run.unit[1].role, UMA_RUN_HEAD, run.address, "a run overlaps other pages");
     expect_flip_caught(run, 2, UMA_HOST_USED, "a run overlaps other pages");
     expect_flip_caught(run, 0, UMA_ROOM, "a page belongs to both sides");
 
@@ -107,7 +112,7 @@ static void damage_to_the_hosts_small_page_is_caught(void)
 {
     const place_t small = place_new(ARENA_ON_HOST, SMALL);
     const size_t past = PAGE / SMALL;
-    uma_page_t *page = small.page;
+    uma_unit_t *page = small.unit;
     uint64_t *bits = small.segment->taken[small.index];
     round_trip(arena);
 
@@ -126,13 +131,15 @@ static void damage_to_the_free_lists_is_caught(void)
     static const char problem[] = "the lists of free memory disagree with the pages";
     const place_t small = place_new(ARENA_ON_HOST, SMALL);
     uma_arena_t *state = uma_find_arena(arena, __func__);
-    uma_page_t **open = state->host->open_pages, **holes = state->pages->holes;
+    uma_unit_lists_t *lists = state->host->common_shard.lists;
+    uma_page_t **holes = state->pages->holes;
+    assert_ok(arena_check(arena));
     while (!*holes)
         holes++;
 
-    EXPECT_CAUGHT(open[small.page->size_class], NULL, arena, problem);
-    EXPECT_CAUGHT(open[0], small.page, arena, problem);
-    EXPECT_CAUGHT(small.page->next, small.page, arena, problem);
+    EXPECT_CAUGHT(lists[small.unit->size_class].open, NULL, arena, problem);
+    EXPECT_CAUGHT(lists[0].open, small.unit, arena, problem);
+    EXPECT_CAUGHT(small.unit->next, small.unit, arena, problem);
     EXPECT_CAUGHT(*holes, NULL, arena, problem);
     EXPECT_CAUGHT(*holes, small.page, arena, problem);
     arena_destroy(arena);

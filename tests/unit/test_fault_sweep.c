@@ -15,7 +15,8 @@ static const char acquiring[] =
     "cudaStreamCreateWithFlags cuMemAddressReserve cuMemCreate cuMemMap cuMemSetAccess";
 
 static const char every_call[] =
-    "malloc calloc realloc aligned_alloc mmap mremap munmap mprotect madvise memfd_create "
+    "malloc aligned_alloc calloc realloc aligned_alloc mmap mremap munmap mprotect madvise "
+    "memfd_create "
     "ftruncate "
     "pthread_create cudaHostGetDevicePointer fallocate cudaGetDeviceCount cudaGetDevice "
     "cudaDeviceGetAttribute cudaDeviceSynchronize "

@@ -5,7 +5,7 @@
 
 #include "errands.h"
 #include "gpu/image.h"
-#include "host/thread_cache.h"
+#include "host/quick.h"
 #include "interface.h"
 #include "resources.h"
 
@@ -231,9 +231,9 @@ static void freeing_makes_no_cuda_call(void)
 
 static void *allocate_and_look_for_the_cache(void *arena)
 {
-    assert_false(uma_cache_serves(uma_quick_cache(), arena));
-    assert_non_null(arena_alloc(arena, SMALL));
-    assert_true(uma_cache_serves(uma_quick_cache(), arena));
+    assert_null(uma_quick_take(UMA_BY_NAME, arena, SMALL).address);
+    assert_true(uma_quick_give(UMA_BY_NAME, arena, arena_alloc(arena, SMALL)));
+    assert_non_null(uma_quick_take(UMA_BY_NAME, arena, SMALL).address);
     return NULL;
 }
 

@@ -2,7 +2,6 @@
  * library in turn. */
 #include <unistd.h>
 
-#include "host/thread_cache.h"
 #include "interface.h"
 
 enum { SECONDS_UNTIL_HUNG = 60 };
@@ -95,9 +94,8 @@ static void stderr_may_use_the_arena_whose_escapes_it_is_told(void)
     check_and_destroy(log.arena);
 }
 
-/* ---- The handler, while a thread gives up a cache ---- */
+/* ---- The handler, while a thread empties a cache ---- */
 
-/* A thread has caches for eight arenas, so the ninth evicts the first. */
 enum { NINTH = 8, ARENAS = 20 };
 
 static arena_t *arenas[ARENAS];
@@ -119,7 +117,7 @@ static void allocate_in_handler(arena_status_t status, const char *message, void
 }
 
 /* The double free stays unseen in the first arena's cache until that is emptied. */
-static void *free_twice_and_fill_the_list(void *unused)
+static void *free_twice_and_use_others(void *unused)
 {
     void *twice = stamped_block(arenas[0], 64, 0), *between = stamped_block(arenas[0], 64, 0);
     arena_free(arenas[0], twice);
@@ -130,18 +128,16 @@ static void *free_twice_and_fill_the_list(void *unused)
     return unused;
 }
 
-static void *free_twice_and_evict(void *unused)
+static void *free_twice_and_overflow_the_stack(void *unused)
 {
-    free_twice_and_fill_the_list(NULL);
-    use_arenas(NINTH, NINTH + 1);
+    enum { BLOCKS = 1000 };
+    void *blocks[BLOCKS];
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = stamped_block(arenas[0], 64, i);
+    free_twice_and_use_others(NULL);
+    for (size_t i = 0; i < BLOCKS; i++)
+        arena_free(arenas[0], blocks[i]);
     assert_int_equal(mistakes, 1);
-    const uma_cache_t *newest = uma_quick_cache();
-    assert_ptr_equal(newest->handle, arenas[NINTH]);
-    size_t caches = 1;
-    for (const uma_cache_t *cache = newest->next_of_thread; cache != &uma_no_cache;
-         cache = cache->next_of_thread, caches++)
-        assert_ptr_not_equal(cache->handle, newest->handle);
-    assert_int_equal(caches, NINTH);
     return unused;
 }
 
@@ -162,14 +158,14 @@ static void run_with_each_handler(void *(*thread)(void *unused))
     }
 }
 
-static void a_handler_may_allocate_while_a_cache_is_evicted(void)
+static void a_handler_may_allocate_while_a_stack_overflows(void)
 {
-    run_with_each_handler(free_twice_and_evict);
+    run_with_each_handler(free_twice_and_overflow_the_stack);
 }
 
 static void a_handler_may_allocate_while_its_thread_exits(void)
 {
-    run_with_each_handler(free_twice_and_fill_the_list);
+    run_with_each_handler(free_twice_and_use_others);
 }
 
 int main(void)
@@ -178,7 +174,7 @@ int main(void)
         ON_EACH_BACKEND(a_report_may_go_into_its_own_arena),
         TEST_ON(a_report_without_memory_writes_nothing, HOPPER, HOST),
         ON_EACH_BACKEND(stderr_may_use_the_arena_whose_escapes_it_is_told),
-        TEST_ON(a_handler_may_allocate_while_a_cache_is_evicted, HOPPER, HOST),
+        TEST_ON(a_handler_may_allocate_while_a_stack_overflows, HOPPER, HOST),
         TEST_ON(a_handler_may_allocate_while_its_thread_exits, HOPPER, HOST),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

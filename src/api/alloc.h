@@ -1,0 +1,25 @@
+/* The slow paths of the block calls, for the hooks that share them. */
+#ifndef UMA_API_ALLOC_H
+#define UMA_API_ALLOC_H
+
+#include <stdbool.h>
+#include <umarena/arena.h>
+
+typedef enum uma_contents {
+    UMA_ANY_CONTENTS,
+    UMA_ZEROES,
+    UMA_HOOKS_CONTENTS /* zeroes, unless the arena has ARENA_UNZEROED */
+} uma_contents_t;
+
+/* These two use the thread's cache for hooks if that can be done without the arena's lock, and
+ * otherwise return NULL or false with no error. */
+void *uma_take_for_hook(size_t size, uma_contents_t contents);
+bool uma_give_for_hook(void *block);
+
+/* These fail as the public calls do. The first also makes the arena's cache the one for hooks. */
+void *uma_allocate_for_hook(arena_t *arena, size_t alignment, size_t count, size_t size,
+                            uma_contents_t contents);
+/* `contents` is for the bytes that the block gains. */
+void *uma_resize_block(arena_t *handle, void *block, size_t size, uma_contents_t contents);
+
+#endif

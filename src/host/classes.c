@@ -1,0 +1,36 @@
+#include "host/classes.h"
+
+#include <pthread.h>
+
+uma_class_t uma_classes[UMA_HOST_CLASSES];
+uint8_t uma_class_of_grains[UMA_MAX_SMALL / UMA_GRAIN + 1];
+
+static uma_class_t class_with(uint32_t bytes, uint32_t pages)
+{
+    const uint32_t blocks = pages * UMA_PAGE_BYTES / bytes;
+    const uint32_t multiplier = (uint32_t)(((uint64_t)1 << 32) / bytes) + 1;
+    const uint32_t excess = multiplier * bytes;
+    return (uma_class_t){bytes, (uint16_t)blocks, (uint16_t)pages, {multiplier, blocks * excess}};
+}
+
+static void fill_tables(void)
+{
+    for (uint32_t i = 0; i < UMA_CLASSES; i++)
+        uma_classes[i] = class_with(uma_class_bytes(i), 1);
+    for (uint32_t i = 0; i < UMA_SLAB_CLASSES; i++)
+        uma_classes[UMA_FIRST_SLAB_CLASS + i] =
+            class_with(uma_slab_block_bytes(i), uma_slab_pages(i));
+    for (uint32_t pages = 1; pages <= UMA_LONGEST_CLASSED_RUN; pages++)
+        uma_classes[UMA_FIRST_RUN_CLASS - 1 + pages] = class_with(pages << UMA_PAGE_SHIFT, pages);
+    for (size_t grains = 0; grains < sizeof uma_class_of_grains; grains++) {
+        const uint32_t size_class = uma_host_class_of(grains * UMA_GRAIN, UMA_GRAIN);
+        uma_class_of_grains[grains] =
+            (uint8_t)(size_class < UMA_CLASSES ? size_class : UMA_NO_CLASS);
+    }
+}
+
+void uma_prepare_classes(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_tables);
+}

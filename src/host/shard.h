@@ -1,0 +1,71 @@
+/* A shard is a heap of units with a lock of its own. Each busy thread refills its cache from one
+ * that is, as far as possible, its alone, and a block goes back to the shard that it came from. A
+ * shard keeps the pages that become free, so only its growth needs the arena (host/supply.h).
+ *
+ * A shard is locked only under the arena's lock or from within an entered cache. So whoever holds
+ * the one and has stopped the others (host/thread_cache.h) has every shard to itself. */
+#ifndef UMA_HOST_SHARD_H
+#define UMA_HOST_SHARD_H
+
+#include "host/spare.h"
+
+/* Every unit with 0 < used < its blocks is open, and every one with none used is empty. An empty
+ * unit keeps its class until its pages are needed, as most are used again for the same. */
+typedef struct uma_unit_lists {
+    uma_unit_t *open, *empty;
+} uma_unit_lists_t;
+
+typedef struct uma_shard {
+    uma_mutex_t lock;
+    uint8_t number;
+    bool was_used;                  /* has given out a block since it was last raided */
+    _Atomic size_t idle_pages;      /* spare or in empty units; others read it without the lock */
+    uint64_t classes_with_empty[2]; /* a bit for each */
+    uma_unit_lists_t lists[UMA_HOST_CLASSES];
+    uma_spare_t spare;
+
+    /* Under the arena's lock. */
+    size_t pages;       /* all that it holds */
+    size_t residents;   /* threads that have made it their own */
+    uint64_t raided_at; /* nanoseconds */
+} uma_shard_t;
+
+_Static_assert(UMA_HOST_CLASSES <= 128, "two words must cover the classes");
+
+static inline size_t uma_idle_pages(const uma_shard_t *shard)
+{
+    return atomic_load_explicit(&shard->idle_pages, memory_order_relaxed);
+}
+
+static inline void uma_lock_shard(uma_shard_t *shard)
+{
+    uma_mutex_lock_spinning(&shard->lock);
+}
+
+static inline void uma_unlock_shard(uma_shard_t *shard)
+{
+    uma_mutex_unlock(&shard->lock);
+}
+
+/* These two lock the shard themselves, and need no other lock. */
+
+/* Stores up to `wanted` blocks from `blocks` on, the first to use last. Returns how many: 0 if the
+ * shard needs pages. */
+size_t uma_take_from_shard(uma_shard_t *shard, uint32_t size_class, void **blocks, size_t wanted);
+
+/* Frees blocks of any shards, and leaves the array in disorder. */
+void uma_give_to_shards(const uma_arena_t *arena, void **blocks, size_t count, uma_bad_free_t *bad);
+
+/* These take the shard locked. */
+
+size_t uma_take_from_locked_shard(uma_shard_t *shard, uint32_t size_class, void **blocks,
+                                  size_t wanted);
+void uma_add_to_shard(uma_shard_t *shard, uma_extent_t pages, bool is_zero);
+
+/* Makes all its idle pages spare. */
+void uma_close_empty_units(uma_shard_t *shard);
+
+/* Takes out the spare stretch that starts at `head`. */
+uma_extent_t uma_remove_from_shard(uma_shard_t *shard, uma_unit_t *head);
+
+#endif

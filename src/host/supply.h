@@ -1,0 +1,38 @@
+/* The traffic in pages between the arena's holes and its shards.
+ *
+ * A shard keeps its idle pages until another needs them. Before untouched pages are used, shards
+ * with many idle ones are *raided*. Before the arena grows, the threads' caches are emptied too and
+ * the raid takes all. Before a request fails, no shard is spared. */
+#ifndef UMA_HOST_SUPPLY_H
+#define UMA_HOST_SUPPLY_H
+
+#include "host/state.h"
+
+/* For a new arena, and for one that is being destroyed. */
+void uma_create_shards(uma_arena_t *arena);
+void uma_destroy_shards(uma_arena_t *arena);
+
+/* Makes a thread the resident of a shard with as few others as possible. */
+uma_shard_t *uma_move_into_shard(uma_arena_t *arena);
+
+/* As uma_take_from_shard, but finds the shard what it lacks, which may empty the caller's own
+ * cache. With `stocks_up` the shard gets more pages than it needs now. */
+arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_t size_class,
+                                 bool stocks_up, void **blocks, size_t *count);
+
+/* Pages for a run of no shard. `alignment` is in pages. */
+arena_status_t uma_supply_pages(uma_arena_t *arena, size_t count, size_t alignment,
+                                uma_extent_t *pages, bool *is_zero);
+
+/* Takes pages from the hole that holds them, and returns whether they are known to be zero. */
+bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages);
+void uma_return_pages(uma_arena_t *arena, uma_extent_t pages);
+
+/* Returns to the holes one spare stretch of a shard that is locked. */
+void uma_return_spare(uma_arena_t *arena, uma_shard_t *shard, uma_unit_t *head);
+
+/* Returns to the holes the idle pages of one shard, or of all. */
+void uma_return_idle_pages_of(uma_arena_t *arena, uma_shard_t *shard);
+void uma_return_idle_pages(uma_arena_t *arena);
+
+#endif

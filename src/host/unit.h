@@ -1,0 +1,146 @@
+/* What the host knows of each of its pages. A unit (host/classes.h) is described at its first. */
+#ifndef UMA_HOST_UNIT_H
+#define UMA_HOST_UNIT_H
+
+#include "core/address_map.h"
+#include "core/page_sets.h"
+#include "host/classes.h"
+
+typedef enum uma_role {
+    UMA_NO_ROLE, /* not the host's page, a spare one, or one inside a run */
+    UMA_SMALL_PAGE,
+    UMA_SLAB_PAGE,
+    UMA_RUN_HEAD
+} uma_role_t;
+
+/* Of a block in a slab or run. Whoever holds the block may change this without a lock. */
+typedef enum uma_standing {
+    UMA_FREED, /* in its unit, or in a thread's cache */
+    UMA_FRESH, /* the same, and known to be zero */
+    UMA_LIVE,
+    UMA_LIVE_AND_PROMISED /* so freeing or resizing it takes the arena's lock */
+} uma_standing_t;
+
+enum { UMA_NO_SHARD = 0, UMA_MOST_LARGE_BLOCKS = 8 };
+
+/* One cache line. The lock of its shard guards it, or the arena's if it has none. The role, class,
+ * place and length stay fixed while the unit has a taken block, and may then be read without. */
+typedef struct uma_unit {
+    struct uma_unit *next, *previous; /* in one of its shard's lists */
+    uma_segment_t *segment;
+    uint64_t few_taken; /* the bitmap of a unit with up to 64 blocks */
+    uint32_t pages;
+    uint32_t trip; /* the arena's count of trips when it was opened */
+    uint16_t used; /* blocks that are taken: live or cached */
+    uint8_t role;
+    uint8_t size_class;
+    uint8_t place;           /* of a slab's page; otherwise 0 */
+    uint8_t first_open_word; /* no word of the bitmap before it has a clear bit */
+    bool is_zero;            /* of a spare stretch */
+    _Atomic uint8_t shard;
+    _Atomic uint8_t spare_in; /* the shard, at both ends of a spare stretch and nowhere else */
+    uint8_t standings[UMA_MOST_LARGE_BLOCKS];
+} uma_unit_t;
+
+_Static_assert(sizeof(uma_unit_t) == UMA_UNIT_BYTES, "segments set this much aside for each page");
+
+/* The first mistake that a path without the arena's lock has met. */
+typedef struct uma_bad_free {
+    const void *address; /* NULL if there is none */
+    uma_misuse_t misuse;
+} uma_bad_free_t;
+
+static inline void uma_note_bad_free(uma_bad_free_t *bad, const void *address, uma_misuse_t misuse)
+{
+    if (!bad->address)
+        *bad = (uma_bad_free_t){address, misuse};
+}
+
+static inline size_t uma_unit_index(const uma_unit_t *unit)
+{
+    return (size_t)(unit - unit->segment->units);
+}
+
+static inline uma_extent_t uma_unit_pages(const uma_unit_t *unit)
+{
+    return uma_pages_at(unit->segment, uma_unit_index(unit), unit->pages);
+}
+
+static inline char *uma_unit_address(const uma_unit_t *unit)
+{
+    return uma_page_address(unit->segment, uma_unit_index(unit));
+}
+
+/* Its role is UMA_NO_ROLE if no block of the host's starts in the address's page. */
+static inline uma_unit_t *uma_unit_at(const uma_segment_t *segment, const void *address)
+{
+    uma_unit_t *page = &segment->units[uma_page_of(segment, address)];
+    return page - page->place;
+}
+
+static inline uint8_t uma_shard_number(const uma_unit_t *unit)
+{
+    return atomic_load_explicit(&unit->shard, memory_order_relaxed);
+}
+
+/* A bit for each block that is taken. */
+static inline uint64_t *uma_taken_bits(uma_unit_t *unit)
+{
+    return unit->role == UMA_SMALL_PAGE && uma_classes[unit->size_class].blocks > 64
+               ? unit->segment->taken[uma_unit_index(unit)]
+               : &unit->few_taken;
+}
+
+static inline bool uma_bit_is_set(const uint64_t *bits, size_t bit)
+{
+    return bits[bit / 64] >> bit % 64 & 1;
+}
+
+static inline size_t uma_unit_block_bytes(const uma_unit_t *unit)
+{
+    return unit->role == UMA_RUN_HEAD ? (size_t)unit->pages << UMA_PAGE_SHIFT
+                                      : uma_classes[unit->size_class].bytes;
+}
+
+/* NULL unless the unit is a slab or run, and a block starts at the address. */
+static inline uint8_t *uma_standing_of(uma_unit_t *unit, const void *address)
+{
+    if (unit->role == UMA_RUN_HEAD)
+        return uma_offset_in_page(address) ? NULL : unit->standings;
+    if (unit->role != UMA_SLAB_PAGE)
+        return NULL;
+    const uma_class_t *shape = &uma_classes[unit->size_class];
+    const size_t offset = (size_t)((const char *)address - uma_unit_address(unit));
+    const size_t slot = uma_slot_at(shape, offset);
+    return slot * shape->bytes == offset ? &unit->standings[slot] : NULL;
+}
+
+static inline void uma_link_unit(uma_unit_t **list, uma_unit_t *unit)
+{
+    unit->previous = NULL;
+    unit->next = *list;
+    if (*list)
+        (*list)->previous = unit;
+    *list = unit;
+}
+
+static inline void uma_unlink_unit(uma_unit_t **list, const uma_unit_t *unit)
+{
+    *(unit->previous ? &unit->previous->next : list) = unit->next;
+    if (unit->next)
+        unit->next->previous = unit->previous;
+}
+
+/* Makes pages a unit with no block taken, and tells kernels and the address map. */
+uma_unit_t *uma_open_unit(uma_extent_t pages, uint32_t size_class, uint8_t shard, bool is_zero);
+
+/* Undoes that. The unit is in no list, and its bitmap is clear. */
+void uma_close_unit(uma_unit_t *unit);
+
+/* Stores `count` free blocks below `end`, the lowest address last. */
+void uma_take_from_unit(uma_unit_t *unit, void **end, size_t count);
+
+/* Frees the leading blocks that lie in the unit, at least one, and returns how many it has met. */
+size_t uma_give_to_unit(uma_unit_t *unit, void *const *blocks, size_t count, uma_bad_free_t *bad);
+
+#endif
