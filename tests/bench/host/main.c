@@ -13,10 +13,12 @@
 
 enum { TURNS = 7, PATIENCE_S = 60, TENFOLD = 10, NOTE_BYTES = 128 };
 enum figure { FIGURE_NS, FIGURE_PEAK_MIB };
-enum allocator { OURS, GLIBC, MIMALLOC, JEMALLOC, SNMALLOC, ALLOCATORS };
+enum allocator { OURS, GLIBC, MIMALLOC, JEMALLOC, SNMALLOC, UNZEROED_HOOKS, HOOKS, ALLOCATORS };
 
 static const double memory_target = 1.25;
 static const double tenfold_target = 1.5;
+static const double near_target = 1.1;
+static const double many_arenas_target = 1.5;
 
 static const struct {
     const char *name;
@@ -26,9 +28,11 @@ static const struct {
 } allocators[ALLOCATORS] = {
     [OURS] = {OUR_NAME, NULL, NULL, NULL},
     [GLIBC] = {"glibc", NULL, NULL, "gnu_get_libc_version"},
-    [MIMALLOC] = {"mimalloc", "BENCH_MIMALLOC", "libmimalloc.so.2", "mi_version"},
+    [MIMALLOC] = {"mimalloc", "BENCH_MIMALLOC", "libmimalloc.so.3", "mi_version"},
     [JEMALLOC] = {"jemalloc", "BENCH_JEMALLOC", "libjemalloc.so.2", "mallctl"},
     [SNMALLOC] = {"snmalloc", "BENCH_SNMALLOC", "libsnmallocshim.so", "__malloc_end_pointer"},
+    [UNZEROED_HOOKS] = {"unzeroed-hooks", NULL, NULL, NULL},
+    [HOOKS] = {"hooks", NULL, NULL, NULL},
 };
 
 static const struct workload {
@@ -37,12 +41,16 @@ static const struct workload {
     enum allocator peer;
     double target;
 } workloads[] = {
-    {"bulk", run_bulk, MIMALLOC, 1 / 1.5}, {"random", run_random, MIMALLOC, 1},
-    {"threads", run_threads, MIMALLOC, 1}, {"cross", run_cross, MIMALLOC, 1},
-    {"large", run_large, GLIBC, 1},        {"vectors", run_vectors, GLIBC, 1},
+    {"bulk", run_bulk, MIMALLOC, 1 / 1.5},
+    {"random", run_random, MIMALLOC, 1},
+    {"large", run_large, GLIBC, 1},
+    {"vectors", run_vectors, GLIBC, 1},
 };
 
-enum { WORKLOADS = sizeof workloads / sizeof *workloads, WORK_ROLL_CALL = WORKLOADS };
+enum { WORKLOADS = sizeof workloads / sizeof *workloads };
+
+/* From WORK_THREADS on, one work for each pattern and band. */
+enum { WORK_ROLL_CALL = WORKLOADS, WORK_ARENAS, WORK_THREADS };
 
 /* ---- A contestant's process ---- */
 
@@ -67,22 +75,43 @@ static double peak_mib(void)
     return ((double)usage.ru_maxrss - (double)table_bytes() / 1024) / 1024;
 }
 
+static void choose_heap(void)
+{
+    heap = (heap_t){NULL, NULL, arena_alloc, arena_realloc, arena_free, malloc, realloc, free};
+    if (playing_for == OURS) {
+        heap.arena = create_our_arena(ARENA_HOST, 0);
+    } else if (playing_for == UNZEROED_HOOKS || playing_for == HOOKS) {
+        setenv("ARENA_UNZEROED", playing_for == HOOKS ? "0" : "1", 1);
+        heap = (heap_t){.hooked = create_our_arena(ARENA_HOST, 0),
+                        .malloc = umarena_malloc,
+                        .realloc = umarena_realloc,
+                        .free = umarena_free};
+    } else {
+        require_own_malloc();
+    }
+}
+
+static double run(task_t task, const job_t *job)
+{
+    if (task.work < WORKLOADS)
+        return workloads[task.work].run(job);
+    if (task.work == WORK_ARENAS)
+        return run_arenas(job);
+    const unsigned index = task.work - WORK_THREADS;
+    return run_threads(job, (pattern_t)(index / BANDS), (band_t)(index % BANDS), task.count);
+}
+
 static void play(const turn_t *turn, outcome_t *outcome)
 {
-    if (turn->first) {
-        heap = (heap_t){NULL, arena_alloc, arena_realloc, arena_free, malloc, realloc, free};
-        if (playing_for == OURS)
-            heap.arena = create_our_arena(ARENA_HOST, 0);
-        else
-            require_own_malloc();
-    }
+    if (turn->first)
+        choose_heap();
     if (turn->task.work == WORK_ROLL_CALL)
         return;
     const job_t job = {heap, turn->task.count, turn->number + 1, turn->first || turn->last};
-    outcome->figures[FIGURE_NS] = workloads[turn->task.work].run(&job);
+    outcome->figures[FIGURE_NS] = run(turn->task, &job);
     outcome->figures[FIGURE_PEAK_MIB] = peak_mib();
-    if (turn->last && heap.arena)
-        require_sound_and_empty(heap.arena);
+    if (turn->last && (heap.arena || heap.hooked))
+        require_sound_and_empty(heap.arena ? heap.arena : heap.hooked);
 }
 
 /* ---- The process that gives the turns ---- */
@@ -124,7 +153,7 @@ static void run_and_stop(contest_t *contest, unsigned turns)
 
 static void call_the_roll(void)
 {
-    for (enum allocator who = MIMALLOC; who < ALLOCATORS; who++) {
+    for (enum allocator who = MIMALLOC; who <= SNMALLOC; who++) {
         contest_t contest = {0};
         enter(&contest, who, who, WORK_ROLL_CALL, 0);
         run_and_stop(&contest, 0);
@@ -159,7 +188,7 @@ static void report_against(const contest_t *contest, const char *name, enum figu
                        .ours = figure_of(places[OURS], figure),
                        .target = target,
                        .note = note};
-    for (enum allocator who = GLIBC; who < ALLOCATORS; who++) {
+    for (enum allocator who = GLIBC; who <= SNMALLOC; who++) {
         if (who == peer && finished(places[who])) {
             row.peer = allocators[who].name;
             row.theirs = figure_of(places[who], figure);
@@ -199,7 +228,7 @@ static void measure(size_t work)
         return;
 
     contest_t contest = {0};
-    for (enum allocator who = OURS; who < ALLOCATORS; who++)
+    for (enum allocator who = OURS; who <= SNMALLOC; who++)
         enter(&contest, who, who, work, 1);
     if (bench_wants(tenfold)) {
         enter(&contest, OURS_TENFOLD, OURS, work, TENFOLD);
@@ -211,6 +240,77 @@ static void measure(size_t work)
     report_against(&contest, memory, FIGURE_PEAK_MIB, MIMALLOC, memory_target);
     if (bench_wants(tenfold))
         report_tenfold(&contest, tenfold, workload->peer);
+}
+
+/* Sets one place's time beside another's. */
+static void report_pair(const contest_t *contest, const char *name, size_t ours, size_t theirs,
+                        const char *peer, double target)
+{
+    entry_t *const *places = contest->places;
+    if (!finished(places[ours]) || !finished(places[theirs]))
+        bench_report_failed(name, places[finished(places[ours]) ? theirs : ours]->latest.failure);
+    else
+        bench_report(&(bench_row_t){name, "ns", figure_of(places[ours], FIGURE_NS), peer,
+                                    figure_of(places[theirs], FIGURE_NS), target, ""});
+}
+
+static void measure_many_arenas(void)
+{
+    static const char name[] = "arenas-64";
+    if (!bench_wants(name))
+        return;
+    contest_t contest = {0};
+    enter(&contest, OURS, OURS, WORK_ARENAS, 8);
+    enter(&contest, OURS_TENFOLD, OURS, WORK_ARENAS, 64);
+    run_and_stop(&contest, TURNS);
+    report_pair(&contest, name, OURS_TENFOLD, OURS, "8 arenas", many_arenas_target);
+}
+
+static enum allocator fastest_peer(const contest_t *contest)
+{
+    enum allocator best = GLIBC;
+    for (enum allocator who = GLIBC; who <= SNMALLOC; who++)
+        if (finished(contest->places[who]) &&
+            (!finished(contest->places[best]) || figure_of(contest->places[who], FIGURE_NS) <
+                                                     figure_of(contest->places[best], FIGURE_NS)))
+            best = who;
+    return best;
+}
+
+static void measure_threads(pattern_t pattern, band_t band, unsigned threads)
+{
+    enum { TIME, MEMORY, UNZEROED, ZEROED, ROWS };
+    static const char *const patterns[] = {"replace", "fill", "pass"};
+    static const char *const bands[] = {"small", "medium", "large"};
+    static const char *const endings[] = {"time", "memory", "unzeroed", "zeroed"};
+    char names[ROWS][BENCH_NAME_BYTES];
+    bool wanted[ROWS];
+    for (size_t row = 0; row < ROWS; row++) {
+        snprintf(names[row], sizeof names[row], "%s-%s-%u-%s", patterns[pattern], bands[band],
+                 threads, endings[row]);
+        wanted[row] = bench_wants(names[row]) && (row != ZEROED || band == SMALL);
+    }
+    const bool needs_peers = wanted[TIME] || wanted[MEMORY];
+    const bool plays[ALLOCATORS] = {[OURS] = needs_peers || wanted[UNZEROED],
+                                    [GLIBC] = needs_peers || wanted[ZEROED],
+                                    [MIMALLOC] = needs_peers,
+                                    [SNMALLOC] = needs_peers,
+                                    [UNZEROED_HOOKS] = wanted[UNZEROED],
+                                    [HOOKS] = wanted[ZEROED]};
+    contest_t contest = {0};
+    for (enum allocator who = OURS; who < ALLOCATORS; who++)
+        if (plays[who])
+            enter(&contest, who, who, WORK_THREADS + pattern * BANDS + band, threads);
+    run_and_stop(&contest, TURNS);
+
+    if (needs_peers) {
+        report_against(&contest, names[TIME], FIGURE_NS, fastest_peer(&contest), near_target);
+        report_against(&contest, names[MEMORY], FIGURE_PEAK_MIB, MIMALLOC, 1);
+    }
+    if (wanted[UNZEROED])
+        report_pair(&contest, names[UNZEROED], UNZEROED_HOOKS, OURS, "by name", near_target);
+    if (wanted[ZEROED])
+        report_pair(&contest, names[ZEROED], HOOKS, GLIBC, "glibc", 1);
 }
 
 int main(int argc, char **argv)
@@ -228,5 +328,11 @@ int main(int argc, char **argv)
     call_the_roll();
     for (size_t work = 0; work < WORKLOADS; work++)
         measure(work);
+    measure_many_arenas();
+    static const unsigned thread_counts[] = {1, 4, 16};
+    for (pattern_t pattern = REPLACE; pattern < PATTERNS; pattern++)
+        for (band_t band = SMALL; band < BANDS; band++)
+            for (size_t i = 0; i < 3 && thread_counts[i] <= core_count(); i++)
+                measure_threads(pattern, band, thread_counts[i]);
     return bench_end();
 }

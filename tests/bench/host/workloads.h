@@ -10,6 +10,7 @@
 /* Every allocator is one indirect call away: an arena if there is one, else the malloc family. */
 typedef struct heap {
     arena_t *arena;
+    arena_t *hooked; /* the arena behind the malloc family, if that is the hooks */
     void *(*arena_alloc)(arena_t *, size_t);
     void *(*arena_realloc)(arena_t *, void *, size_t);
     void (*arena_free)(arena_t *, void *);
@@ -28,10 +29,16 @@ typedef struct job {
 /* Each returns nanoseconds a block, and ends the process on a wrong result. */
 double run_bulk(const job_t *job);
 double run_random(const job_t *job);
-double run_threads(const job_t *job);
-double run_cross(const job_t *job);
 double run_large(const job_t *job);
 double run_vectors(const job_t *job);
+
+double run_arenas(const job_t *job); /* as many as the scale */
+
+typedef enum pattern { REPLACE, FILL, PASS, PATTERNS } pattern_t;
+typedef enum band { SMALL, MEDIUM, LARGE, BANDS } band_t;
+
+/* The figure is for one thread's block, or one pair's, so it stays level if scaling is perfect. */
+double run_threads(const job_t *job, pattern_t pattern, band_t band, unsigned threads);
 
 unsigned core_count(void);
 

@@ -1,0 +1,184 @@
+/* Three patterns of work in three bands of sizes, on any number of threads.
+ *
+ *     replace  each thread frees a random one of its live blocks, and allocates another
+ *     fill     each thread allocates many blocks, and then frees them all
+ *     pass     threads form pairs, in which one allocates and the other frees
+ *
+ * Some allocators are a hundred times slower than others here, so a turn lasts a fixed time. */
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#include "../report.h"
+#include "blocks.h"
+
+enum {
+    CACHE_LINES = 128, /* CPUs fetch them in pairs */
+    MOST_THREADS = 256,
+    WARMING_MS = 4,
+    TIMED_MS = 12,
+    THOROUGH_ROUNDS = 4,
+    BATCHES_IN_RING = 8
+};
+
+/* The blocks that a thread keeps, or that a pair has between them. */
+static const size_t live_blocks[PATTERNS][BANDS] = {
+    [REPLACE] = {4096, 1024, 128}, [FILL] = {32768, 2048, 128}, [PASS] = {4096, 1024, 128}};
+
+/* 16 to 512 bytes evenly; 1 to 32 KiB and 33 KiB to 1 MiB with each doubling as likely. */
+HOT uint32_t pick_size(band_t band, uint64_t *state)
+{
+    if (band == SMALL)
+        return 16 + random_below(state, 512 - 16 + 1);
+    const uint32_t floor = (band == MEDIUM ? 1024U : 32768U) << random_below(state, 5);
+    const uint32_t size = floor + random_below(state, floor + 1);
+    return band == LARGE && size < 33 * 1024 ? 33 * 1024 : size;
+}
+
+typedef struct worker {
+    _Alignas(CACHE_LINES) job_t job;
+    pattern_t pattern;
+    band_t band;
+    slot_t *slots;
+    size_t live;
+    pthread_t thread, partner;
+    double ms; /* of the rounds that were timed */
+    size_t timed_rounds;
+    _Alignas(CACHE_LINES) atomic_size_t filled; /* batches; a pair's ring is `slots` */
+    atomic_size_t total;                        /* set before the last is filled */
+    _Alignas(CACHE_LINES) atomic_size_t emptied;
+} worker_t;
+
+static pthread_barrier_t start_line;
+
+static pthread_t start_thread(void *(*body)(void *), void *argument)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, body, argument) != 0)
+        contestant_fail("a thread could not be started");
+    return thread;
+}
+
+static void await_count(const atomic_size_t *counter, size_t count)
+{
+    while (atomic_load_explicit(counter, memory_order_acquire) < count)
+        sched_yield();
+}
+
+static void *consume(void *argument)
+{
+    worker_t *worker = argument;
+    const job_t job = worker->job;
+    const size_t batch = worker->live / BATCHES_IN_RING;
+    const slot_t *const slots = worker->slots;
+    arena_use(job.heap.hooked);
+    for (size_t done = 0;; done++) {
+        await_count(&worker->filled, done + 1);
+        if (done == atomic_load_explicit(&worker->total, memory_order_relaxed))
+            return NULL;
+        for (size_t i = 0; i < batch; i++)
+            empty_slot(&job, &slots[done % BATCHES_IN_RING * batch + i]);
+        atomic_store_explicit(&worker->emptied, done + 1, memory_order_release);
+    }
+}
+
+/* A round allocates `live` blocks, and frees as many. */
+HOT void do_round(worker_t *worker, const job_t *job, band_t band, size_t round, uint64_t *state)
+{
+    slot_t *const slots = worker->slots;
+    const size_t live = worker->live, batch = live / BATCHES_IN_RING;
+    uint32_t stamp = (uint32_t)(round * live);
+    if (worker->pattern == REPLACE) {
+        for (size_t i = 0; i < live; i++) {
+            slot_t *slot = &slots[random_below(state, live)];
+            empty_slot(job, slot);
+            fill_slot(job, slot, pick_size(band, state), stamp++);
+        }
+    } else if (worker->pattern == FILL) {
+        for (size_t i = 0; i < live; i++)
+            fill_slot(job, &slots[i], pick_size(band, state), stamp++);
+        for (size_t i = 0; i < live; i++)
+            empty_slot(job, &slots[i]);
+    } else {
+        for (size_t place = 0; place < BATCHES_IN_RING; place++) {
+            const size_t done = round * BATCHES_IN_RING + place;
+            if (round)
+                await_count(&worker->emptied, done - BATCHES_IN_RING + 1);
+            for (size_t i = 0; i < batch; i++)
+                fill_slot(job, &slots[place * batch + i], pick_size(band, state), stamp++);
+            atomic_store_explicit(&worker->filled, done + 1, memory_order_release);
+        }
+    }
+}
+
+/* Returns the number of rounds. The clock is read once in 4,096 blocks or more. */
+HOT size_t do_rounds(worker_t *worker, band_t band)
+{
+    const job_t job = worker->job;
+    uint64_t state = job.seed;
+    for (size_t i = 0; worker->pattern == REPLACE && i < worker->live; i++)
+        fill_slot(&job, &worker->slots[i], pick_size(band, &state), (uint32_t)i);
+    pthread_barrier_wait(&start_line);
+
+    size_t round = 0;
+    for (int is_timed = 0; is_timed <= 1 && !job.thorough; is_timed++) {
+        const double start = bench_now_ms();
+        const size_t first = round;
+        do {
+            for (size_t blocks = 0; blocks < 4096; blocks += worker->live)
+                do_round(worker, &job, band, round++, &state);
+            worker->ms = bench_now_ms() - start;
+        } while (worker->ms < (is_timed ? TIMED_MS : WARMING_MS));
+        worker->timed_rounds = round - first;
+    }
+    while (job.thorough && round < THOROUGH_ROUNDS)
+        do_round(worker, &job, band, round++, &state);
+
+    for (size_t i = 0; worker->pattern == REPLACE && i < worker->live; i++)
+        empty_slot(&job, &worker->slots[i]);
+    return round;
+}
+
+static void *work(void *argument)
+{
+    worker_t *worker = argument;
+    arena_use(worker->job.heap.hooked);
+    if (worker->pattern == PASS)
+        worker->partner = start_thread(consume, worker);
+    const size_t rounds = worker->band == SMALL    ? do_rounds(worker, SMALL)
+                          : worker->band == MEDIUM ? do_rounds(worker, MEDIUM)
+                                                   : do_rounds(worker, LARGE);
+    if (worker->pattern == PASS) {
+        atomic_store_explicit(&worker->total, rounds * BATCHES_IN_RING, memory_order_relaxed);
+        atomic_store_explicit(&worker->filled, rounds * BATCHES_IN_RING + 1, memory_order_release);
+        pthread_join(worker->partner, NULL);
+    }
+    return NULL;
+}
+
+double run_threads(const job_t *job, pattern_t pattern, band_t band, unsigned threads)
+{
+    static worker_t workers[MOST_THREADS];
+    const unsigned count = pattern == PASS ? (threads + 1) / 2 : threads;
+    const size_t live = live_blocks[pattern][band];
+    slot_t *slots = slot_table(live * count);
+    pthread_barrier_init(&start_line, NULL, count);
+    for (unsigned i = 0; i < count; i++) {
+        workers[i] = (worker_t){.job = *job,
+                                .pattern = pattern,
+                                .band = band,
+                                .slots = slots + i * live,
+                                .live = live,
+                                .total = SIZE_MAX};
+        workers[i].job.seed = job->seed * count + i;
+        workers[i].thread = start_thread(work, &workers[i]);
+    }
+    double ms = 0, blocks = 0;
+    for (unsigned i = 0; i < count; i++) {
+        pthread_join(workers[i].thread, NULL);
+        ms += workers[i].ms;
+        blocks += (double)(workers[i].timed_rounds * live);
+    }
+    pthread_barrier_destroy(&start_line);
+    return job->thorough ? 0 : ms * 1e6 / blocks;
+}
