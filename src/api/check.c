@@ -74,6 +74,24 @@ static const char *check_host_page(uma_segment_t *segment, size_t index, size_t 
     return used && used == unit->used ? NULL : "a page's count disagrees with its bitmap";
 }
 
+static const char *check_kernel_slab(uma_segment_t *segment, size_t index, size_t *pages)
+{
+    const uma_record_t *record = &segment->gpu->records[index];
+    const uint32_t slab_class = uma_state_slab_class(record->state);
+    *pages = uma_slab_pages(slab_class);
+    if (uma_place_in_slab(record->state) || *pages > segment->page_count - index ||
+        uma_claims(record->state) !=
+            (uint32_t)__builtin_popcount(record->bits[0] &
+                                         ((1u << uma_slab_blocks(slab_class)) - 1)))
+        return "a kernel's slab has the wrong length";
+    for (uint32_t i = 1; i < *pages; i++)
+        if ((record[i].state & ~(uint64_t)(UMA_CHANGED | UMA_LISTED)) !=
+                uma_slab_state(slab_class, i) ||
+            !uma_page_in_sets(segment, index + i, UMA_KERNELS))
+            return "a kernel's slab overlaps other pages";
+    return NULL;
+}
+
 static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_t *pages)
 {
     if (!uma_page_in_sets(segment, index, UMA_KERNEL_USED | UMA_FETCHED))
@@ -94,6 +112,8 @@ static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_
                             !(record->bits[last] & ~uma_word_mask(blocks, last));
         return within ? NULL : "a kernel's block lies past its page's end";
     }
+    if (uma_is_slab(state))
+        return check_kernel_slab(segment, index, pages);
     if (uma_kind(state) != UMA_RUN)
         return "a kernel's page has no size class";
     *pages = uma_run_pages(state);

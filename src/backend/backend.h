@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "backend/virtual_memory.h"
 #include "platform/cuda.h"
 #include "platform/memfd.h"
 
@@ -32,7 +33,9 @@ typedef struct uma_memory {
     /* Of `base`: 0, or a power of two up to UMA_MAX_SEGMENT_ALIGNMENT. `base` is never aligned to
      * less than UMA_SEGMENT_ALIGNMENT. Managed and pinned memory take this much extra. */
     size_t alignment;
+    bool is_awaited; /* by a running kernel: see virtual_memory.h */
     char *base;
+    uma_virtual_memory_t awaited; /* pinned memory that was made for such a kernel */
     union {
         uma_mirror_t mirror;     /* first, so that an initialiser zeroes all of it */
         bool prefers_huge_pages; /* host */

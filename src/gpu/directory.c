@@ -149,7 +149,7 @@ static void each_small_page(const uma_arena_t *arena, plan_t *plan,
             const uint64_t state = copy->records[page].state;
             if (uma_is_small(state))
                 visit(plan, state, &copy->span.records[page]);
-            page += uma_kind(state) == UMA_RUN ? uma_run_pages(state) : 1;
+            page += uma_pages_from(state);
         }
     }
 }

@@ -84,7 +84,9 @@ arena_status_t uma_fetch_records(uma_arena_t *arena)
 {
     if (!uma_kernels_were_busy(arena))
         return ARENA_OK;
-    const arena_status_t status = fetch_changed_bits(arena);
+    arena_status_t status = uma_complete_spans(arena);
+    if (!status)
+        status = fetch_changed_bits(arena);
     if (status)
         return status;
     UMA_EACH_SEGMENT (whole, arena)

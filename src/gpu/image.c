@@ -6,12 +6,13 @@
 
 #include "core/page_sets.h"
 #include "gpu/directory.h"
+#include "gpu/table_memory.h"
 #include "platform/os.h"
 
 static const char creating[] = "allocating the kernels' state";
 
 /* A segment may waste one group, and as many again may lie unused between segments. */
-static uint32_t root_words_for(const uma_arena_t *arena)
+static uint32_t clusters_for(const uma_arena_t *arena)
 {
     const size_t bytes = uma_min(arena->max_bytes, uma_os_memory_bytes() + arena->choice.gpu.bytes);
     return (2 * (uma_groups_for(bytes) + UMA_MAX_SEGMENTS) + 63) / 64;
@@ -40,13 +41,12 @@ static arena_status_t open_mailbox(uma_kernels_t *kernels)
 arena_status_t uma_kernels_create(uma_arena_t *arena)
 {
     uma_kernels_t *kernels = &arena->gpu->kernels;
-    const uint32_t root_words = root_words_for(arena);
-    kernels->heap_bytes = sizeof(uma_heap_t) + root_words * (UMA_PAGE_SETS * sizeof(uint64_t) +
-                                                             64 * sizeof(uma_group_t));
+    const uint32_t clusters = clusters_for(arena);
+    kernels->heap_bytes = sizeof(uma_heap_t) + clusters * sizeof(uma_cluster_t);
     kernels->image = calloc(1, kernels->heap_bytes);
     if (!kernels->image)
         return uma_system_status(ENOMEM, creating);
-    kernels->image->root_words = root_words;
+    kernels->image->cluster_count = clusters;
     void *device = NULL, *bulletin = NULL;
     unsigned long long identity = 0;
     int error = uma_cuda.allocate(&device, allocation_bytes(kernels));
@@ -88,7 +88,7 @@ size_t uma_table_bytes(const uma_arena_t *arena)
         return 0;
     size_t bytes = allocation_bytes(&arena->gpu->kernels) + uma_directory_bytes(arena);
     UMA_EACH_SEGMENT (whole, arena)
-        bytes += whole.segment->gpu->span.table_bytes;
+        bytes += uma_held_table_bytes(whole.segment);
     return bytes;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "gpu/image.h"
+#include "gpu/table_memory.h"
 
 static const char showing[] = "showing a segment to kernels";
 
@@ -17,25 +18,24 @@ typedef struct offsets {
     size_t changed, records, shapes, end;
 } offsets_t;
 
-static offsets_t offsets_for(const uma_arena_t *arena, size_t pages)
+static offsets_t offsets_for(size_t pages)
 {
     const size_t groups = uma_groups_for(pages << UMA_PAGE_SHIFT);
     offsets_t offsets = {.changed = groups * sizeof(uma_summary_t)};
     offsets.records = offsets.changed + groups * (UMA_GROUP_PAGES / 8);
     offsets.shapes = offsets.records + pages * sizeof(uma_record_t);
-    offsets.end = offsets.shapes +
-                  (shapes_travel(arena) ? uma_round_up(pages * sizeof(uint32_t), UMA_GRAIN) : 0);
+    offsets.end = offsets.shapes + uma_round_up(pages * sizeof(uint32_t), UMA_GRAIN);
     return offsets;
 }
 
-size_t uma_span_copy_bytes(const uma_arena_t *arena, size_t pages)
+size_t uma_span_copy_bytes(size_t pages)
 {
-    return sizeof(uma_span_copy_t) + offsets_for(arena, pages).end;
+    return sizeof(uma_span_copy_t) + offsets_for(pages).end;
 }
 
 void uma_place_span_copy(uma_segment_t *segment, void *memory)
 {
-    const offsets_t offsets = offsets_for(segment->arena, segment->page_count);
+    const offsets_t offsets = offsets_for(segment->page_count);
     uma_span_copy_t *copy = segment->gpu = memory;
     char *tables = (char *)(copy + 1);
     copy->summaries = (void *)tables;
@@ -63,21 +63,31 @@ static size_t find_free_groups(const uma_arena_t *arena, size_t count)
     return first;
 }
 
+static arena_status_t pin_shapes(uma_segment_t *segment)
+{
+    const size_t bytes = segment->page_count * sizeof *segment->gpu->shapes;
+    void *memory = NULL;
+    const int error = segment->gpu->shapes ? 0 : uma_cuda.allocate_pinned(&memory, bytes);
+    if (!error && memory)
+        segment->gpu->span.host_shapes = segment->gpu->shapes = memset(memory, 0, bytes);
+    return uma_cuda_status(error, showing);
+}
+
 arena_status_t uma_make_span(uma_segment_t *segment)
 {
     const uma_arena_t *arena = segment->arena;
     const size_t groups = uma_groups_for(segment->memory.bytes);
     const size_t first_group = find_free_groups(arena, groups);
-    if (first_group + groups > arena->gpu->kernels.image->root_words * (size_t)64)
+    if (first_group + groups > arena->gpu->kernels.image->cluster_count * (size_t)64)
         return uma_fail(ARENA_ERR_OUT_OF_MEMORY,
                         "the segments of %s leave no page numbers for %s more: call arena_trim()",
                         arena->title, UMA_BYTES(segment->memory.bytes));
 
-    const offsets_t offsets = offsets_for(arena, segment->page_count);
+    const offsets_t offsets = offsets_for(segment->page_count);
     void *memory = NULL;
-    int error = uma_cuda.allocate(&memory, offsets.end);
-    if (error)
-        return uma_cuda_status(error, showing);
+    const arena_status_t status = uma_allocate_tables(segment, offsets.end, &memory);
+    if (status)
+        return status;
     char *tables = memory;
     segment->gpu->span = (uma_span_t){.base = (uintptr_t)segment->memory.base,
                                       .bytes = segment->memory.bytes,
@@ -87,20 +97,13 @@ arena_status_t uma_make_span(uma_segment_t *segment)
                                       .summaries = memory,
                                       .first_group = first_group,
                                       .table_bytes = offsets.end};
-    if (shapes_travel(arena))
-        return ARENA_OK;
-    const size_t shape_bytes = segment->page_count * sizeof *segment->gpu->shapes;
-    error = uma_cuda.allocate_pinned(&memory, shape_bytes);
-    if (!error)
-        segment->gpu->span.host_shapes = segment->gpu->shapes = memset(memory, 0, shape_bytes);
-    return uma_cuda_status(error, showing);
+    return segment->memory.is_awaited ? ARENA_OK : pin_shapes(segment);
 }
 
-void uma_release_span(const uma_segment_t *segment)
+void uma_release_span(const uma_segment_t *segment, uma_context_t context)
 {
-    if (segment->gpu->span.summaries)
-        uma_cuda.release(segment->gpu->span.summaries);
-    if (segment->gpu->shapes && !shapes_travel(segment->arena))
+    uma_release_tables(segment, context);
+    if (segment->gpu->shapes && !shapes_travel(segment->arena) && context == UMA_CONTEXT_ALIVE)
         uma_cuda.release_pinned(segment->gpu->shapes);
 }
 
@@ -112,7 +115,7 @@ static void enter_in_image(const uma_segment_t *segment)
     image->spans[segment->slot] = *span;
     uma_group_t group = uma_first_group(span);
     for (uint32_t i = 0; i < groups; i++, group = uma_next_group(group))
-        uma_groups(image, image->root_words)[span->first_group + i] = group;
+        *uma_group(image, span->first_group + i) = group;
     image->span_count = (uint32_t)uma_max(image->span_count, segment->slot + 1);
     image->group_count = (uint32_t)uma_max(image->group_count, span->first_group + groups);
 }
@@ -123,8 +126,12 @@ static int send_span(const uma_segment_t *segment)
     const uma_arena_t *arena = segment->arena;
     uma_heap_t *image = arena->gpu->kernels.image;
     const uma_span_t *span = &segment->gpu->span;
-    int error = uma_send_image_part(arena, uma_groups(image, image->root_words) + span->first_group,
-                                    uma_groups_for(span->bytes) * sizeof(uma_group_t));
+    const size_t end = span->first_group + uma_groups_for(span->bytes);
+    int error = 0;
+    /* The roots between two clusters' groups are the kernels' to write. */
+    for (size_t group = span->first_group; !error && group < end; group = (group | 63) + 1)
+        error = uma_send_image_part(arena, uma_group(image, group),
+                                    (uma_min((group | 63) + 1, end) - group) * sizeof(uma_group_t));
     if (!error)
         error = uma_send_image_part(arena, &image->spans[segment->slot], sizeof *span);
     if (!error)
@@ -163,6 +170,17 @@ void uma_entrust_span(uma_segment_t *segment, uint32_t turn)
 {
     enter_in_image(segment);
     segment->gpu->awaited_turn = turn;
+}
+
+arena_status_t uma_complete_spans(uma_arena_t *arena)
+{
+    UMA_EACH_SEGMENT (whole, arena) {
+        const arena_status_t status = pin_shapes(whole.segment);
+        if (status)
+            return status;
+        arena->gpu->kernels.image->spans[whole.segment->slot] = whole.segment->gpu->span;
+    }
+    return ARENA_OK;
 }
 
 arena_status_t uma_withdraw_span(uma_segment_t *segment)

@@ -6,17 +6,20 @@
 #include "gpu/state.h"
 
 /* The host's copy lies in the segment's bookkeeping, which starts zeroed. */
-size_t uma_span_copy_bytes(const uma_arena_t *arena, size_t pages);
+size_t uma_span_copy_bytes(size_t pages);
 void uma_place_span_copy(uma_segment_t *segment, void *memory);
 
 /* Numbers the pages and allocates the tables, without any work on the GPU. */
 arena_status_t uma_make_span(uma_segment_t *segment);
-void uma_release_span(const uma_segment_t *segment);
+void uma_release_span(const uma_segment_t *segment, uma_context_t context);
 
 /* Clears the tables and enters the span on the device, where kernels may be running. */
 arena_status_t uma_publish_span(uma_segment_t *segment);
 /* Leaves that to the kernel that is asking in this turn, or else to the next upload. */
 void uma_entrust_span(uma_segment_t *segment, uint32_t turn);
+/* Before the host may have pages in such a segment: pins the shapes, which could not be done while
+ * the kernel waited. An upload must follow. */
+arena_status_t uma_complete_spans(uma_arena_t *arena);
 arena_status_t uma_withdraw_span(uma_segment_t *segment);
 
 /* Tells kernels what blocks a page of the host's holds; a state of 0 for none. Needs only the lock

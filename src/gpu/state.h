@@ -10,7 +10,8 @@ enum { UMA_MAX_STREAMS = 16 };
  * page is not in UMA_FETCHED equals the device's unless a kernel has flagged it as changed, so a
  * copy in either direction may run on across such records. */
 typedef struct uma_span_copy {
-    uma_span_t span; /* as kernels see it */
+    uma_span_t span;               /* as kernels see it */
+    struct uma_table_chunk *chunk; /* that holds its tables, if they share one */
     uma_summary_t *summaries;
     uint64_t *changed;
     uma_record_t *records;
@@ -41,6 +42,7 @@ typedef struct uma_directory {
 /* The part of the kernels' heap that tells whether they ran, and how they fared. */
 typedef struct uma_bulletin {
     uma_news_t news;
+    uma_slab_counts_t slabs;
     uma_counts_t counts[UMA_STRIPES];
     uma_stripe_t stripes[UMA_STRIPES];
     uma_first_stripe_t handle[UMA_STRIPES];
@@ -56,8 +58,10 @@ typedef struct uma_kernels {
     uma_heap_t *device;
     unsigned long long identity; /* of the allocation; another after a device reset */
     uma_heap_t *image;
-    size_t heap_bytes;        /* of both, with the arrays that follow */
-    uma_bulletin_t *bulletin; /* pinned; as last fetched, and zero after an upload */
+    size_t heap_bytes;                  /* of both, with the arrays that follow */
+    uma_bulletin_t *bulletin;           /* pinned; as last fetched, and zero after an upload */
+    uma_slab_counts_t slabs;            /* as last settled */
+    struct uma_table_chunk *open_chunk; /* gpu/table_memory.c */
     uma_directory_t directory;
     /* The library's own mapping, so that it can be polled even after a device reset. */
     uma_mailbox_t *mailbox;

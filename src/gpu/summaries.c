@@ -31,8 +31,8 @@ static void update_leaves(uma_segment_t *segment, size_t first)
         return;
     make_stale(copy, first);
     summary->leaves[UMA_FREE_PAGES][leaf] = room;
-    for (size_t size_class = 0; fetched && size_class < UMA_CLASSES; size_class++)
-        summary->leaves[size_class][leaf] &= ~fetched;
+    for (size_t set = 0; fetched && set < UMA_FREE_PAGES; set++)
+        summary->leaves[set][leaf] &= ~fetched;
     for (uint64_t rest = fetched & uma_set_word(segment, first, UMA_KERNEL_USED); rest;
          rest &= rest - 1) {
         const uint64_t state = copy->records[first + (size_t)__builtin_ctzll(rest)].state;
@@ -48,7 +48,7 @@ static void update_branches(uma_heap_t *image, uma_summary_t *summary, size_t gr
         for (size_t leaf = 0; leaf < 64; leaf++)
             branch |= (uint64_t)(summary->leaves[set][leaf] != 0) << leaf;
         summary->branches[set] = branch;
-        uint64_t *root = uma_roots(image, image->root_words, set) + group / 64;
+        uint64_t *root = &uma_cluster(image, group)->roots[set];
         *root = (*root & ~((uint64_t)1 << group % 64)) | (uint64_t)(branch != 0) << group % 64;
     }
 }

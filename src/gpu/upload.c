@@ -23,7 +23,10 @@ uint32_t uma_stripes_for(size_t room_pages)
 
 void uma_take_authority(uma_arena_t *arena)
 {
-    arena->gpu->kernels.upload_pending = true;
+    uma_kernels_t *kernels = &arena->gpu->kernels;
+    if (uma_kernels_were_busy(arena))
+        kernels->slabs = kernels->bulletin->slabs;
+    kernels->upload_pending = true;
 }
 
 typedef struct survey {
@@ -73,6 +76,8 @@ static void compose_front(const uma_arena_t *arena, const survey_t *survey, uint
         survey->longest_room.segment ? uma_stretch_of(survey->longest_room) : (uma_stretch_t){0};
     const uint64_t end = (uint64_t)fresh.first + fresh.pages;
     image->pool.next_page = end << 32 | fresh.first;
+    image->slabs = kernels->slabs;
+    image->pool.fresh_end = (uint32_t)end;
     image->pool.run_ceiling = UMA_RUN_BIAS + end;
     image->growth =
         (uma_growth_t){.limit = (uint32_t)growth_limit, .mailbox = kernels->device_mailbox};
@@ -83,7 +88,7 @@ static int send_image(const uma_arena_t *arena, bool with_bins)
 {
     uma_heap_t *image = arena->gpu->kernels.image, *device = arena->gpu->kernels.device;
     const char *rest = with_bins ? (char *)image->bins : (char *)image->spans;
-    const char *end = (char *)(uma_groups(image, image->root_words) + image->group_count);
+    const char *end = (char *)(uma_group(image, uma_max(image->group_count, 1) - 1) + 1);
     int error = 0;
     if (uma_met_foreign_kernel(arena))
         error = uma_cuda.zero(device->first_release, sizeof device->first_release,

@@ -6,6 +6,14 @@
 #include "host/marks.h"
 #include "host/quarantine.h"
 
+static bool is_live(const uma_record_t *record, uint32_t offset, size_t bytes)
+{
+    if (uma_is_slab(record->state))
+        return uma_record_bit(record - uma_place_in_slab(record->state),
+                              uma_slot_in_slab(record->state, offset));
+    return !uma_is_small(record->state) || uma_record_bit(record, offset / bytes);
+}
+
 /* `record` is NULL if only the state is known. */
 static void find_kernel_block(uma_found_t *found, const void *address, uint64_t state,
                               const uma_record_t *record)
@@ -16,8 +24,7 @@ static void find_kernel_block(uma_found_t *found, const void *address, uint64_t 
     const size_t bytes = uma_block_bytes(state, offset);
     const bool freed =
         uma_page_is_free(state) ||
-        (bytes && (marks >> grain % 64 & 1 ||
-                   (record && uma_is_small(state) && !uma_record_bit(record, offset / bytes))));
+        (bytes && (marks >> grain % 64 & 1 || (record && !is_live(record, offset, bytes))));
     found->bytes = freed ? 0 : bytes;
     found->misuse = freed ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER;
 }

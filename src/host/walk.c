@@ -35,8 +35,9 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
     if (uma_page_in_sets(segment, index, UMA_KERNELS)) {
         use.side = ARENA_ON_DEVICE;
         state = segment->gpu->records[index].state;
-        if (uma_page_in_sets(segment, index, UMA_MARKED))
-            freed = count_host_marks(segment, index);
+        const size_t pages = uma_is_slab(state) ? uma_pages_from(state) : 1;
+        for (size_t i = index; i < uma_min(index + pages, segment->page_count); i++)
+            freed += uma_page_in_sets(segment, i, UMA_MARKED) ? count_host_marks(segment, i) : 0;
     } else if (uma_page_in_sets(segment, index, UMA_HOST_USED)) {
         return use_of_unit(&segment->units[index]);
     }
@@ -45,6 +46,9 @@ static uma_page_use_t use_of(uma_segment_t *segment, size_t index)
     if (uma_kind(state) == UMA_RUN) {
         use.pages.end = uma_min(index + uma_run_pages(state), segment->page_count);
         use.blocks = 1;
+    } else if (uma_is_slab(state) && !uma_place_in_slab(state)) {
+        use.pages.end = uma_min(index + uma_pages_from(state), segment->page_count);
+        use.blocks = uma_claims(state);
     } else if (uma_is_small(state)) {
         use.size_class = uma_state_class(state);
         use.blocks = uma_claims(state);

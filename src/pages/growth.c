@@ -29,8 +29,7 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segm
                                  [UNITS] = pages * UMA_UNIT_BYTES,
                                  [TAKEN] = pages * sizeof *segment->taken,
                                  [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
-                                 [SPAN_COPY] =
-                                     uma_has_gpu(arena) ? uma_span_copy_bytes(arena, pages) : 0};
+                                 [SPAN_COPY] = uma_has_gpu(arena) ? uma_span_copy_bytes(pages) : 0};
     size_t starts[PARTS + 1] = {0};
     for (size_t i = 0; i < PARTS; i++)
         starts[i + 1] = starts[i] + uma_round_up(sizes[i], CACHE_LINE);
@@ -75,8 +74,8 @@ static arena_status_t inherit_advice(uma_segment_t *segment)
 static void release_parts(uma_segment_t *segment, uma_context_t context)
 {
     const uma_arena_t *arena = segment->arena;
-    if (context == UMA_CONTEXT_ALIVE && segment->gpu)
-        uma_release_span(segment);
+    if (segment->gpu)
+        uma_release_span(segment, context);
     arena->backend->release(&segment->memory, context);
     uma_os_unmap(segment, segment->bookkeeping_bytes);
 }
@@ -89,6 +88,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
     if (!segment)
         return status;
     segment->slot = slot;
+    segment->memory.is_awaited = turn != 0;
     status = arena->backend->acquire(&segment->memory);
     if (status) {
         uma_os_unmap(segment, segment->bookkeeping_bytes);

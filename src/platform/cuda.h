@@ -12,6 +12,8 @@ typedef struct CUevent_st *uma_event_t;
 /* What the probe gives in a build without the toolkit. */
 enum { UMA_BUILT_WITHOUT_CUDA = -1 };
 enum { UMA_CUDA_INVALID_SYMBOL = 13, UMA_CUDA_NO_KERNEL_IMAGE = 209, UMA_CUDA_NOT_SUPPORTED = 801 };
+/* In place of a device, for a backing and its access. */
+enum { UMA_HOST_LOCATION = -1 };
 
 #define UMA_LEGACY_STREAM ((arena_stream_t)1)
 #define UMA_PER_THREAD_STREAM ((arena_stream_t)2)
@@ -23,7 +25,7 @@ typedef struct uma_gpu {
     bool concurrent;
     bool integrated;
     bool maps_host_memory;
-    bool virtual_memory;
+    bool virtual_memory, virtual_host_memory;
     char name[64];
 } uma_gpu_t;
 

@@ -139,6 +139,11 @@ int uma_driver_describe(uma_gpu_t *gpu)
         error = (int)driver.cuDeviceGetAttribute(
             &virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
     gpu->virtual_memory = virtual_memory;
+    /* By number, as headers before CUDA 12.9 lack it. Drivers before that refuse the question. */
+    const CUdevice_attribute on_host_numa_nodes = (CUdevice_attribute)141;
+    gpu->virtual_host_memory =
+        !error && virtual_memory &&
+        !driver.cuDeviceGetAttribute(&virtual_memory, on_host_numa_nodes, device) && virtual_memory;
     return error;
 }
 
@@ -159,15 +164,17 @@ int uma_driver_identify(const void *memory, unsigned long long *identity)
     return 0;
 }
 
-static CUmemAllocationProp device_memory(int device)
+static CUmemAllocationProp memory_at(int device)
 {
+    const CUmemLocation first_numa_node = {.type = (CUmemLocationType)3, .id = 0};
+    const CUmemLocation gpu = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+                                 .location = device == UMA_HOST_LOCATION ? first_numa_node : gpu};
 }
 
 int uma_driver_granularity(int device, size_t *bytes)
 {
-    const CUmemAllocationProp properties = device_memory(device);
+    const CUmemAllocationProp properties = memory_at(device);
     return (int)driver.cuMemGetAllocationGranularity(bytes, &properties,
                                                      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
@@ -187,7 +194,7 @@ int uma_driver_unreserve(char *address, size_t bytes)
 
 int uma_driver_create_backing(unsigned long long *backing, size_t bytes, int device)
 {
-    const CUmemAllocationProp properties = device_memory(device);
+    const CUmemAllocationProp properties = memory_at(device);
     return (int)driver.cuMemCreate(backing, bytes, &properties, 0);
 }
 
@@ -208,7 +215,7 @@ int uma_driver_unmap(char *address, size_t bytes)
 
 int uma_driver_set_access(char *address, size_t bytes, int device, bool open)
 {
-    const CUmemAccessDesc access = {.location = device_memory(device).location,
+    const CUmemAccessDesc access = {.location = memory_at(device).location,
                                     .flags = open ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                                   : CU_MEM_ACCESS_FLAGS_PROT_NONE};
     return (int)driver.cuMemSetAccess((uintptr_t)address, bytes, &access, 1);

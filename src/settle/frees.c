@@ -17,6 +17,13 @@ static void clear_record(uma_record_t *record)
         *record = blank;
 }
 
+/* Of the blocks of a run or slab whose slots are given as bits. */
+static void end_promises(uma_arena_t *arena, const char *first, size_t bytes, uint32_t slots)
+{
+    for (; slots; slots &= slots - 1)
+        uma_end_promise(arena, first + (size_t)__builtin_ctz(slots) * bytes, bytes);
+}
+
 /* A page that is not the kernels', where they may have freed or resized the host's blocks. */
 static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
@@ -37,68 +44,129 @@ static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_
     clear_record(record);
 }
 
-/* Returns the block's size, or 0 if no live block starts at that offset. */
-static size_t free_kernel_block(uma_extent_t page, uint32_t offset)
+static void vacate(uma_extent_t pages)
+{
+    for (size_t page = pages.first; page < pages.end; page++)
+        pages.segment->gpu->records[page].state = 0;
+    uma_add_to_sets(pages, UMA_FETCHED);
+}
+
+static bool clear_bit(uma_record_t *record, uint32_t slot)
+{
+    if (!uma_record_bit(record, slot))
+        return false;
+    record->bits[slot / 32] &= ~(1u << slot % 32);
+    record->state--;
+    return true;
+}
+
+/* `state` is the page's, and says that a block of so many bytes starts at that offset. False if the
+ * block is not live. */
+static bool free_kernel_block(uma_arena_t *arena, uma_extent_t page, uint64_t state,
+                              uint32_t offset, size_t bytes)
 {
     uma_record_t *record = &page.segment->gpu->records[page.first];
-    const size_t bytes = uma_block_bytes(record->state, offset);
-    if (bytes && uma_is_small(record->state)) {
-        const uint32_t slot = uma_blocks_in(uma_state_class(record->state), offset);
-        if (!uma_record_bit(record, slot))
-            return 0;
-        record->bits[slot / 32] &= ~(1u << slot % 32);
-        record->state--;
-    } else if (bytes) {
-        const uma_extent_t run = uma_pages_at(page.segment, page.first, bytes >> UMA_PAGE_SHIFT);
-        for (size_t i = 0; i < uma_extent_pages(run); i++)
-            record[i].state = 0;
-        uma_add_to_sets(run, UMA_FETCHED);
+    if (uma_is_small(state))
+        return clear_bit(record, uma_blocks_in(uma_state_class(state), offset));
+    if (!uma_is_slab(state)) {
+        vacate(uma_pages_at(page.segment, page.first, bytes >> UMA_PAGE_SHIFT));
+        return true;
     }
-    return bytes;
+    const uint32_t place = uma_place_in_slab(state);
+    uma_add_to_sets(uma_pages_at(page.segment, page.first - place, 1), UMA_FETCHED);
+    const bool was_live = clear_bit(record - place, uma_slot_in_slab(state, offset));
+    arena->gpu->kernels.slabs.spare[uma_state_slab_class(state)] += was_live;
+    return was_live;
+}
+
+static void apply_host_mark(uma_arena_t *arena, uma_extent_t page, uint32_t offset)
+{
+    const uint64_t state = page.segment->gpu->records[page.first].state;
+    char *address = uma_extent_address(page) + offset;
+    const size_t bytes = uma_block_bytes(state, offset);
+    if (!bytes || !free_kernel_block(arena, page, state, offset, bytes)) {
+        const bool was_block = bytes || uma_kind(state) == UMA_VACANT;
+        uma_block_mistake(arena, was_block ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER, ARENA_ON_HOST,
+                          address);
+    } else if (arena->seal_flags) {
+        /* The free itself may not have known the block's size. */
+        uma_verify_freed_block(arena, address, bytes);
+    }
+}
+
+/* The usual case, in a few instructions a block: a word of marks on a small page, all of them on
+ * live blocks. A word spans at most 64 slots. False, with nothing changed, for anything else. */
+static bool free_marked_blocks(uma_record_t *record, uint32_t word, uint64_t marks)
+{
+    const uint32_t grains = uma_class_bytes(uma_state_class(record->state)) / UMA_GRAIN;
+    const uint32_t reciprocal = (1u << 31) / grains + 1, first = word * 64 / grains / 32;
+    uint32_t bits[3] = {0}, count = 0, misses = 0;
+    for (; marks; marks &= marks - 1, count++) {
+        const uint32_t grain = word * 64 + (uint32_t)__builtin_ctzll(marks);
+        const uint32_t slot = (uint32_t)((uint64_t)grain * reciprocal >> 31);
+        misses |= slot * grains - grain;
+        bits[slot / 32 - first] |= 1u << slot % 32;
+    }
+    for (uint32_t i = 0; i < 3; i++)
+        misses |= bits[i] ? bits[i] & ~record->bits[first + i] : 0;
+    for (uint32_t i = 0; i < 3 && !misses; i++)
+        if (bits[i])
+            record->bits[first + i] &= ~bits[i];
+    record->state -= misses ? 0 : count;
+    return !misses;
 }
 
 static void apply_host_marks(uma_arena_t *arena, uma_extent_t page)
 {
-    const uma_record_t *record = &page.segment->gpu->records[page.first];
-    for (uint32_t word = 0; word < UMA_BITMAP_WORDS; word++)
-        for (uint64_t marks = uma_mark_word(page.segment, page.first, word); marks;
-             marks &= marks - 1) {
-            const uint32_t offset = (word * 64 + (uint32_t)__builtin_ctzll(marks)) * UMA_GRAIN;
-            char *address = uma_extent_address(page) + offset;
-            const size_t bytes = free_kernel_block(page, offset);
-            if (!bytes) {
-                const bool was_block =
-                    uma_kind(record->state) == UMA_VACANT || uma_block_bytes(record->state, offset);
-                uma_block_mistake(arena, was_block ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER,
-                                  ARENA_ON_HOST, address);
-            } else if (arena->seal_flags) {
-                /* The free itself may not have known the block's size. */
-                uma_verify_freed_block(arena, address, bytes);
-            }
-        }
+    uma_record_t *record = &page.segment->gpu->records[page.first];
+    const bool is_plain = uma_is_small(record->state) && !arena->seal_flags;
+    for (uint32_t word = 0; word < UMA_BITMAP_WORDS; word++) {
+        uint64_t marks = uma_mark_word(page.segment, page.first, word);
+        if (marks && is_plain && free_marked_blocks(record, word, marks))
+            continue;
+        for (; marks; marks &= marks - 1)
+            apply_host_mark(arena, page,
+                            (word * 64 + (uint32_t)__builtin_ctzll(marks)) * UMA_GRAIN);
+    }
 }
 
-/* Files a kernel's page, or run of pages, as used or as room. Returns how many pages. */
+/* Ends the promises that the slab's blocks have outlived, and the slab itself if it is empty. */
+static void review_slab(uma_arena_t *arena, uma_extent_t slab)
+{
+    const uma_record_t *record = &slab.segment->gpu->records[slab.first];
+    const uint32_t slab_class = uma_state_slab_class(record->state),
+                   blocks = uma_slab_blocks(slab_class);
+    end_promises(arena, uma_extent_address(slab), uma_slab_block_bytes(slab_class),
+                 (record->renewed | ~record->bits[0]) & ((1u << blocks) - 1));
+    if (!uma_claims(record->state)) {
+        arena->gpu->kernels.slabs.spare[slab_class] -= blocks;
+        vacate(slab);
+    }
+}
+
+/* Files a kernel's page, run or slab as used or as room. Returns how many pages. */
 static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
     uma_record_t *record = &segment->gpu->records[page];
-    const uint64_t state = record->state;
-    const bool is_run = uma_kind(state) == UMA_RUN;
-    const uma_extent_t pages = uma_pages_at(segment, page, is_run ? uma_run_pages(state) : 1);
-    if (!is_run || record->renewed)
+    const bool is_run = uma_kind(record->state) == UMA_RUN;
+    const uma_extent_t pages = uma_pages_at(segment, page, uma_pages_from(record->state));
+    if (uma_is_slab(record->state) && !uma_place_in_slab(record->state))
+        review_slab(arena, pages);
+    else if (is_run ? record->renewed : uma_kind(record->state) < UMA_SLAB)
         uma_end_promise(arena, uma_extent_address(pages), uma_extent_bytes(pages));
     if (is_run)
         arena->pages->widest_run = uma_max(arena->pages->widest_run, uma_extent_pages(pages));
 
+    const uint64_t state = record->state;
     if (uma_page_is_free(state)) {
-        clear_record(record);
+        for (size_t i = 0; i < uma_extent_pages(pages); i++)
+            clear_record(&record[i]);
         uma_remove_from_sets(pages, UMA_KERNEL_USED);
         uma_add_to_sets(pages, UMA_ROOM);
-        arena->gpu->kernels.directory.stale_pages += uma_is_small(state);
+        arena->gpu->kernels.directory.stale_pages += uma_is_small(state) != 0;
     } else {
-        const bool is_open = uma_is_small(state) && uma_page_is_open(state, uma_state_class(state));
-        record->state =
-            (state & ~(uint64_t)(UMA_CHANGED | UMA_LISTED)) | (is_open ? UMA_LISTED_OPEN : 0);
+        record->state = (state & ~(uint64_t)(UMA_CHANGED | UMA_LISTED)) |
+                        (uma_has_space(state) ? UMA_LISTED_OPEN : 0);
         record->renewed = 0;
         uma_remove_from_sets(pages, UMA_ROOM);
         uma_add_to_sets(pages, UMA_KERNEL_USED | UMA_ONCE_USED);
@@ -133,6 +201,7 @@ void uma_free_kernel_pages(uma_arena_t *arena)
         uma_add_to_sets(pages, UMA_FETCHED);
         arena->gpu->kernels.directory.stale_pages += uma_extent_pages(pages);
     }
+    arena->gpu->kernels.slabs = (uma_slab_counts_t){0};
     uma_clear_marks(arena);
     uma_apply_frees(arena);
 }

@@ -194,7 +194,7 @@ static cudaError_t answer(int *result, int value)
 
 cudaError_t fake_get_attribute(int *value, int attribute, int device)
 {
-    enum { VIRTUAL_MEMORY_MANAGEMENT = 102 };
+    enum { VIRTUAL_MEMORY_MANAGEMENT = 102, VIRTUAL_HOST_MEMORY = 141 };
     if (!fake_is_gpu(device))
         return fake_refuse(cudaErrorInvalidDevice, "no such GPU");
     const fake_gpu_t *gpu = &fake.machine.gpus[device];
@@ -209,6 +209,8 @@ cudaError_t fake_get_attribute(int *value, int attribute, int device)
         return answer(value, gpu->managed);
     case cudaDevAttrConcurrentManagedAccess:
         return answer(value, gpu->concurrent);
+    case VIRTUAL_HOST_MEMORY: /* only the tests on a real GPU cover it */
+        return answer(value, false);
     case VIRTUAL_MEMORY_MANAGEMENT:
         return answer(value, gpu->virtual_memory);
     default:

@@ -4,7 +4,7 @@
 
 #include "grid.h"
 
-enum { NEVER_FAILS = 0, MAY_FAIL = 1, ON_OS_THREADS = 2 };
+enum { NEVER_FAILS = 0, MAY_FAIL = 1, ON_OS_THREADS = 2, MAKES_SLABS = 4 };
 
 typedef struct {
     size_t room_pages, threads, turns;
@@ -54,6 +54,9 @@ static inline void run_churn(churn_t plan)
         launch_with(&options, 0, churn_blocks, grid);
         assert_ok(arena_check(grid->arena));
     }
+    /* An empty slab that lanes were about to take stays until a settling. */
+    if (plan.manner & MAKES_SLABS)
+        arena_sync(grid->arena, 0);
     assert_all_room_is_free(grid, plan.room_pages);
     close_grid(grid);
 }

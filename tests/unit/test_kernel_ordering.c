@@ -19,12 +19,18 @@ static void a_reused_run_is_ordered_after_its_free(void)
     run_churn((churn_t){8, 128, 8, {32769, 32769, 32769, PAGE + 1}, RACING});
 }
 
+static void a_slabs_block_is_ordered_after_its_free(void)
+{
+    run_churn((churn_t){256, 128, 4, {21000, 21000, 33000, 33000}, RACING | MAKES_SLABS});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST_ON(a_reused_block_is_ordered_after_its_free, HOPPER, PINNED),
         TEST_ON(a_stolen_page_is_ordered_after_its_frees, HOPPER, PINNED),
         TEST_ON(a_reused_run_is_ordered_after_its_free, HOPPER, PINNED),
+        TEST_ON(a_slabs_block_is_ordered_after_its_free, HOPPER, PINNED),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

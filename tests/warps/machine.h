@@ -163,6 +163,7 @@ UMA_K_FAST void warps_load_four(const uint32_t *words, uint32_t values[4], const
 #define uma_k_store64(word, value) warps_store64(word, value, WARPS_SITE)
 #define uma_k_or32(word, bits) warps_update32(WARPS_SET_BITS, word, bits, 0, WARPS_SITE)
 #define uma_k_and32(word, bits) warps_update32(WARPS_KEEP_BITS, word, bits, 0, WARPS_SITE)
+#define uma_k_add32(word, value) warps_update32(WARPS_ADD, word, value, 0, WARPS_SITE)
 #define uma_k_max32(word, value) warps_update32(WARPS_MAX, word, value, 0, WARPS_SITE)
 #define uma_k_add64(word, value) warps_update64(WARPS_ADD, word, value, 0, WARPS_SITE)
 #define uma_k_max64(word, value) warps_update64(WARPS_MAX, word, value, 0, WARPS_SITE)
@@ -176,6 +177,8 @@ UMA_K_FAST void warps_load_four(const uint32_t *words, uint32_t values[4], const
 
 /* ---- The host ---- */
 
+#define uma_k_apart(function) (function)
+#define uma_k_microseconds() (warps_launches() * 1000)
 #define uma_k_acquire_from_host() warps_acquire()
 #define uma_k_release_to_host() warps_release()
 #define uma_k_pause_for_host() warps_wait_for_host(WARPS_SITE)

@@ -188,6 +188,13 @@ static void run_workers(launch_t *launch, warp_t *warps)
         pthread_join(threads[i], NULL);
 }
 
+static atomic_uint launches;
+
+uint32_t warps_launches(void)
+{
+    return atomic_load_explicit(&launches, memory_order_relaxed);
+}
+
 bool warps_run(const warps_options_t *options, warps_kernel_t kernel, void *context)
 {
     /* All launches use the same stacks. With a mutex, ThreadSanitizer would object to the order of
@@ -201,6 +208,7 @@ bool warps_run(const warps_options_t *options, warps_kernel_t kernel, void *cont
         give_up("out of memory");
     while (atomic_flag_test_and_set(&running))
         warps_nap();
+    atomic_fetch_add_explicit(&launches, 1, memory_order_relaxed);
     run_workers(&launch, warps);
     atomic_flag_clear(&running);
     free(warps);

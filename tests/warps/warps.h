@@ -65,6 +65,9 @@ uint32_t warps_collective(warps_vote_t kind, uint32_t lanes, uint32_t value, uin
  * warps_wait_for_host moves it, so a busy machine cannot cause a timeout. */
 uint64_t warps_now(void);
 
+/* How many launches have begun: for code that tells a moment ago from an earlier launch. */
+uint32_t warps_launches(void);
+
 /* Stops all warps while the host's threads run, and moves the clock by 100 us. Lanes that wait at
  * the same time share one pause. */
 void warps_wait_for_host(const char *site);

@@ -58,12 +58,14 @@ UMA_K_FAST uint64_t uma_k_record_for(uma_heap_t *heap, uint32_t lanes, uma_k_dra
                                      uint32_t effort)
 {
     const uma_k_need_t need =
-        effort >= UMA_K_MISSES_TO_URGE * UMA_K_MISS ? UMA_K_URGENT : UMA_K_NOW;
-    uint64_t record = need == UMA_K_URGENT && draw.wanted ? (uint64_t)UMA_K_NO_PAGE : draw.record;
+        uma_k_setbacks(effort) >= UMA_K_SETBACKS_TO_URGE ? UMA_K_URGENT : UMA_K_NOW;
+    uint64_t record = draw.record;
     if (uma_k_ballot(lanes, record <= UMA_K_ROW_IS_BUSY)) {
         if (!record)
             record = uma_k_open_row(heap, uma_k_class_of_effort(effort), draw.ticket,
                                     draw.wanted ? need : UMA_K_SOON);
+        if (record == UMA_K_ROW_IS_MINE)
+            record = uma_k_fill_row(heap, uma_k_class_of_effort(effort), draw.ticket);
         /* This warp's own rows are all open before any of its lanes waits. */
         uma_k_converge(lanes);
         if (draw.wanted && record == UMA_K_ROW_IS_BUSY)
@@ -115,6 +117,16 @@ UMA_K_SLOW uma_k_claim_t uma_k_claim_again(uint32_t lanes, uma_k_draw_t draw, ui
     return uma_k_claim(lanes, draw, size_class);
 }
 
+UMA_K_FAST uint32_t uma_k_after_miss(uint32_t effort, uint64_t record)
+{
+    if (record <= UMA_K_DRAW_AGAIN && !uma_k_insists(effort))
+        effort += UMA_K_SETBACK;
+    effort &= ~(uint32_t)UMA_K_LACKS_A_ROW;
+    if (effort < UMA_K_MOST_TICKETS_COUNTED * UMA_K_TRY)
+        effort += UMA_K_TRY;
+    return effort + (record == UMA_K_NO_PAGE ? UMA_K_LACKS_A_ROW : 0);
+}
+
 /* For lanes whose first tickets have missed. A block of UMA_K_DRAW_AGAIN stands for no ticket yet.
  */
 UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_claim_t claim,
@@ -124,8 +136,7 @@ UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_clai
     for (uint32_t lanes = uma_k_active_lanes();;) {
         uint64_t outcome = claim.block;
         if (!outcome) {
-            effort = (effort & ~(uint32_t)UMA_K_LACKS_A_ROW) + UMA_K_MISS +
-                     (claim.record == UMA_K_NO_PAGE ? UMA_K_LACKS_A_ROW : 0);
+            effort = uma_k_after_miss(effort, claim.record);
             outcome = claim.record > UMA_K_DRAW_AGAIN
                           ? uma_k_settle_claim(heap, (uma_record_t *)(uintptr_t)claim.record,
                                                claim.state, uma_k_class_of_effort(effort), ticket)
@@ -133,6 +144,8 @@ UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_clai
             outcome = uma_k_search(heap, &effort, outcome);
         }
         lanes = uma_k_ballot(lanes, outcome == UMA_K_DRAW_AGAIN);
+        if (!outcome && !(effort & UMA_K_IS_QUIET))
+            uma_k_report_failure(heap, uma_class_bytes(uma_k_class_of_effort(effort)));
         if (outcome != UMA_K_DRAW_AGAIN)
             return (char *)(uintptr_t)outcome;
         uma_k_draw_t draw = uma_k_draw_again(heap, lanes, uma_k_class_of_effort(effort));

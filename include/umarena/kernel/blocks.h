@@ -4,6 +4,7 @@
 #define UMARENA_KERNEL_BLOCKS_H
 
 #include "bins.h"
+#include "slabs.h"
 #include "trailer.h"
 
 struct arena;
@@ -31,26 +32,6 @@ UMA_K_FAST uint32_t uma_k_seal_flags(const uma_heap_t *heap)
     return heap->stripes[uma_k_stripe()].seal_flags;
 }
 
-/* ---- News for the host ---- */
-
-UMA_K_SLOW void uma_k_report_failure(uma_heap_t *heap, size_t size)
-{
-    uma_counts_t *counts = &heap->counts[uma_k_stripe()];
-    const uint32_t lanes = uma_k_active_lanes(), same_heap = uma_k_peers(lanes, (uintptr_t)heap);
-    const uint32_t peers = uma_k_peers(lanes, size) & same_heap;
-    if (uma_k_rank(peers))
-        return;
-    const size_t bytes = size <= UMA_MAX_SMALL
-                             ? UMA_PAGE_BYTES / uma_class_blocks(uma_class_of((uint32_t)size))
-                             : uma_round_up(size, UMA_PAGE_BYTES);
-    uma_k_add64(&counts->failures, uma_k_count_bits(peers));
-    uma_k_max64(&counts->largest_failure, size);
-    if (size <= UMA_MAX_SMALL)
-        uma_k_or64(&counts->failed_classes, uma_k_bit64(uma_class_of((uint32_t)size)));
-    if (size <= UMA_MAX_REQUEST)
-        uma_k_add64(&counts->failed_bytes, bytes * uma_k_count_bits(peers));
-}
-
 /* ---- Finding a block ---- */
 
 UMA_K_FAST int uma_k_bit_is_set(const uma_record_t *record, uint32_t bit)
@@ -74,6 +55,9 @@ UMA_K_FAST size_t uma_k_block_bytes(const uma_heap_t *heap, const void *block)
         state = uma_k_bit_is_set(record, offset / UMA_GRAIN)
                     ? 0
                     : uma_state_of_shape(uma_k_load32(&span->host_shapes[place]));
+    else if (uma_is_slab(state) &&
+             !uma_k_bit_is_set(record - uma_place_in_slab(state), uma_slot_in_slab(state, offset)))
+        state = 0;
     else if (uma_is_small(state) &&
              !uma_k_bit_is_set(record, uma_blocks_in(uma_state_class(state), offset)))
         state = 0;
@@ -111,27 +95,46 @@ UMA_K_FAST size_t uma_k_padded(uint32_t seal_flags, size_t size, size_t alignmen
                : uma_round_up(size + (seal_flags ? UMA_SEALED_EXTRA : !size), alignment);
 }
 
-/* `alignment` is a power of two, at least UMA_GRAIN. Values are derived again after the slow calls,
- * not kept across them: each would cost every calling kernel a register. */
+/* Whether such a block may need a run or a slab. */
+UMA_K_FAST int uma_k_is_large(size_t bytes)
+{
+    return bytes > UMA_MAX_SMALL ||
+           (bytes <= uma_slab_block_bytes(0) && bytes > uma_slab_block_bytes(0) - 4096);
+}
+
+/* NULL, too, for a block that is to come from a small page after all. */
+UMA_K_SLOW char *uma_k_take_large_block(uma_heap_t *heap, size_t size, size_t bytes)
+{
+    char *block = uma_k_take_large(heap, bytes);
+    if (block && uma_k_seal_flags(heap))
+        uma_k_seal_block(heap, block, size);
+    else if (!block && bytes > UMA_MAX_SMALL)
+        uma_k_report_failure(heap, bytes);
+    return block;
+}
+
+/* `alignment` is a power of two, at least UMA_GRAIN. */
 UMA_K_FAST char *uma_k_take(struct arena *arena, size_t size, size_t alignment)
 {
     if (!arena)
         return NULL;
     uma_heap_t *heap = uma_k_heap(arena);
-    const uma_k_rows_t rows = uma_k_own_rows(heap);
+    uma_k_rows_t rows = uma_k_own_rows(heap);
     const uint32_t seal_flags = uma_k_seal_flags(heap);
     const size_t bytes = uma_k_padded(seal_flags, size, alignment);
     if (!uma_k_enter(heap))
         return NULL;
-    char *block = NULL;
-    if (bytes <= UMA_MAX_SMALL)
-        block = uma_k_take_small(heap, rows, uma_class_of((uint32_t)bytes));
-    else if (size <= UMA_MAX_REQUEST)
-        block = uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes));
-    if (block && seal_flags)
-        uma_k_seal_block(heap, block, size);
-    if (!block)
-        uma_k_report_failure(heap, uma_k_padded(uma_k_seal_flags(heap), size, alignment));
+    /* One register holds all that is needed after a small block's slow path. */
+    uint32_t seal = seal_flags ? (uint32_t)size + 1 : 0;
+    if (uma_k_is_large(bytes)) {
+        char *large = uma_k_apart(uma_k_take_large_block)(heap, size, bytes);
+        if (large || bytes > UMA_MAX_SMALL)
+            return large;
+        rows = uma_k_own_rows(heap);
+    }
+    char *block = uma_k_take_small(heap, rows, uma_class_of((uint32_t)bytes));
+    if (block && seal)
+        uma_k_seal_block(heap, block, seal - 1);
     return block;
 }
 
@@ -149,6 +152,11 @@ UMA_K_FAST void *uma_k_aligned_alloc(struct arena *arena, size_t alignment, size
     return NULL;
 }
 
+UMA_K_SLOW size_t uma_k_large_block_bytes(const uma_heap_t *heap, const char *block)
+{
+    return uma_k_block_bytes(heap, block);
+}
+
 /* Clears a new block from the grain that holds byte `start`: the slack too, or the escape scan
  * would see stale pointers there. A sealed block ends at its size. */
 UMA_K_FAST void uma_k_zero_from(struct arena *arena, uint32_t lanes, char *block, size_t start,
@@ -164,8 +172,8 @@ UMA_K_FAST void uma_k_zero_from(struct arena *arena, uint32_t lanes, char *block
         for (size_t i = end; i < size; i++)
             block[i] = 0;
     } else {
-        end = end <= UMA_MAX_SMALL ? uma_class_bytes(uma_class_of((uint32_t)end))
-                                   : uma_round_up(end, UMA_PAGE_BYTES);
+        end = uma_k_is_large(end) ? uma_k_large_block_bytes(uma_k_heap(arena), block)
+                                  : uma_class_bytes(uma_class_of((uint32_t)end));
     }
     uma_k_zero_together(lanes, (char *)((uintptr_t)block + start), end - start);
 }
@@ -186,12 +194,17 @@ UMA_K_FAST void *uma_k_calloc(struct arena *arena, size_t count, size_t size)
     return uma_k_aligned_calloc(arena, UMA_GRAIN, count, size);
 }
 
+UMA_K_SLOW void uma_k_copy_for_memdup(uint32_t lanes, char *block, const char *source, size_t bytes)
+{
+    uma_k_copy_together(lanes, block, source, bytes);
+}
+
 UMA_K_FAST void *uma_k_memdup(struct arena *arena, const void *bytes, size_t size)
 {
     const uint32_t lanes = uma_k_active_lanes();
     char *block = bytes || !size ? (char *)uma_k_alloc(arena, size) : NULL;
     uma_k_zero_from(arena, lanes, block, size, size, UMA_GRAIN);
-    uma_k_copy_together(lanes, block, (const char *)bytes, block ? size : 0);
+    uma_k_copy_for_memdup(lanes, block, (const char *)bytes, block ? size : 0);
     return block;
 }
 
@@ -230,19 +243,22 @@ UMA_K_FAST int uma_k_mark_host_block(uma_heap_t *heap, uma_record_t *record, uin
 }
 
 /* Frees a block of the host's, or ends a run and returns its pages' end above their first. */
-UMA_K_SLOW uint64_t uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint32_t state,
+UMA_K_SLOW uint64_t uma_k_give_other(uma_heap_t *heap, uma_record_t *record, uint64_t state,
                                      uint64_t address)
 {
     const uint32_t offset = (uint32_t)address % UMA_PAGE_BYTES;
     const int is_hosts = uma_kind(state) == UMA_VACANT && offset % UMA_GRAIN == 0;
     if (!is_hosts && (uma_kind(state) != UMA_RUN || offset)) {
-        uma_k_report_misuse(
-            heap, uma_block_bytes(state, offset) ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER, address);
+        uma_k_report_misuse(heap,
+                            uma_is_small(state) && uma_block_bytes(state, offset)
+                                ? UMA_NOT_LIVE
+                                : UMA_INTERIOR_POINTER,
+                            address);
         return 0;
     }
     const uint32_t page = uma_k_page_at(heap, address),
-                   pages = is_hosts ? 0 : uma_k_end_run(record);
-    if (is_hosts ? !uma_k_mark_host_block(heap, record, state, page, offset) : !pages)
+                   pages = is_hosts ? 0 : uma_k_end_run(record, state);
+    if (is_hosts ? !uma_k_mark_host_block(heap, record, (uint32_t)state, page, offset) : !pages)
         uma_k_report_misuse(heap, UMA_NOT_LIVE, address);
     return pages ? (uint64_t)(page + pages) << 32 | page : 0;
 }
@@ -283,7 +299,9 @@ UMA_K_FAST void uma_k_free(struct arena *arena, void *block)
         uma_k_give_small(heap, uma_k_active_lanes(), record, (uint32_t)state, address);
         return;
     }
-    const uint64_t run = uma_k_give_other(heap, record, (uint32_t)state, address);
+    const uint64_t run = uma_is_slab(state) && uma_block_bytes(state, offset)
+                             ? uma_k_give_to_slab(heap, state, address)
+                             : uma_k_give_other(heap, record, state, address);
     if (run)
         uma_k_give_pages(heap, (uint32_t)run, (uint32_t)(run >> 32));
 }

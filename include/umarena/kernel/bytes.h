@@ -7,7 +7,7 @@
 
 #include "warp.h"
 
-enum { UMA_K_UNSHARED_BYTES = 64, UMA_K_PREFETCHED_BYTES = 16384 };
+enum { UMA_K_UNSHARED_BYTES = 64, UMA_K_BULK_BYTES = 4096, UMA_K_PREFETCHED_BULKS = 4 };
 
 typedef struct __attribute__((aligned(UMA_GRAIN), may_alias)) uma_k_grain {
     uint64_t halves[2];
@@ -17,80 +17,192 @@ typedef struct __attribute__((aligned(UMA_GRAIN), may_alias)) uma_k_grain {
 UMA_K_FAST void uma_k_zero_share(char *block, size_t bytes, uint32_t rank, uint32_t step)
 {
     const uma_k_grain_t zero = {{0, 0}};
-    const uma_k_grain_t *end = (uma_k_grain_t *)(void *)block + bytes / UMA_GRAIN;
+    uma_k_grain_t *grain = (uma_k_grain_t *)(void *)block + rank;
+    int64_t left = (int64_t)(bytes / UMA_GRAIN) - rank;
     __asm__ volatile("" ::: "memory");
     UMA_ROLLED
-    for (uma_k_grain_t *grain = (uma_k_grain_t *)(void *)block + rank; grain < end; grain += step)
+    for (; left > 7 * step; left -= 8 * step, grain += 8 * step)
+        for (uint32_t i = 0; i < 8; i++)
+            grain[i * step] = zero;
+    UMA_ROLLED
+    for (; left > 0; left -= step, grain += step)
         *grain = zero;
     __asm__ volatile("" ::: "memory");
 }
 
-UMA_K_FAST void uma_k_copy_share(char *block, const char *source, size_t bytes, uint32_t rank,
+/* For a whole warp. Few warps copy large blocks, so each must keep 4 KiB in flight, and ask for
+ * more ahead. */
+UMA_K_FAST void uma_k_copy_bulk(uma_k_grain_t *to, const uma_k_grain_t *from, uint32_t bulks)
+{
+    to += uma_k_lane();
+    from += uma_k_lane();
+    __asm__ volatile("" ::: "memory");
+    uma_k_grain_t grains[8];
+    for (uint32_t i = 0; i < 8; i++)
+        grains[i] = from[32 * i];
+    UMA_ROLLED
+    for (; bulks; bulks--, to += 256, from += 256) {
+        if (bulks > UMA_K_PREFETCHED_BULKS)
+            uma_k_prefetch(from + UMA_K_PREFETCHED_BULKS * 256 + 7 * uma_k_lane());
+        for (uint32_t i = 0; i < 8; i++) {
+            to[32 * i] = grains[i];
+            if (bulks > 1)
+                grains[i] = from[256 + 32 * i];
+        }
+    }
+    __asm__ volatile("" ::: "memory");
+}
+
+/* Copies `count` grains: of every `step`, the one numbered `rank`, with four loads in flight. */
+UMA_K_FAST void uma_k_copy_share(uma_k_grain_t *to, const uma_k_grain_t *from, uint32_t count,
+                                 uint32_t rank, uint32_t step)
+{
+    __asm__ volatile("" ::: "memory");
+    UMA_ROLLED
+    for (int32_t left = (int32_t)(count - rank); left > 0;
+         left -= (int32_t)(4 * step), rank += 4 * step) {
+        uma_k_grain_t grains[4];
+        UMA_FORGET(step);
+        for (uint32_t i = 0; i < 4; i++)
+            grains[i] = from[rank + ((int32_t)(i * step) < left ? i * step : 0)];
+        UMA_FORGET(rank);
+        for (uint32_t i = 0; i < 4; i++)
+            if ((int32_t)(i * step) < left)
+                to[rank + i * step] = grains[i];
+    }
+    __asm__ volatile("" ::: "memory");
+}
+
+UMA_K_FAST void uma_k_copy_bytes(char *to, const char *from, size_t first, size_t end,
                                  uint32_t step)
 {
-    const size_t whole = (uintptr_t)source % UMA_GRAIN ? 0 : bytes / UMA_GRAIN * UMA_GRAIN;
-    const uint32_t stride = step * UMA_GRAIN;
-    size_t done = rank * UMA_GRAIN;
-    __asm__ volatile("" ::: "memory");
-    /* Few warps copy large blocks, so each must keep many loads in flight. */
     UMA_ROLLED
-    for (; done + 3 * stride < whole; done += 4 * stride) {
-        uma_k_grain_t grains[4];
-        if (done + UMA_K_PREFETCHED_BYTES + 4 * stride < whole)
-            uma_k_prefetch(source + done + UMA_K_PREFETCHED_BYTES + 3 * rank * UMA_GRAIN);
-        for (uint32_t i = 0; i < 4; i++)
-            grains[i] = *(const uma_k_grain_t *)(const void *)(source + done + i * stride);
-        for (uint32_t i = 0; i < 4; i++)
-            *(uma_k_grain_t *)(void *)(block + done + i * stride) = grains[i];
-    }
+    for (; first < end; first += step)
+        to[first] = from[first];
+}
+
+UMA_K_SLOW void uma_k_copy_large(uint32_t lanes, uma_k_grain_t *to, const uma_k_grain_t *from,
+                                 size_t grains)
+{
+    const uint32_t bulk = UMA_K_BULK_BYTES / UMA_GRAIN, most = 1u << 30;
+    const size_t bulks = lanes == ~0u ? grains / bulk : 0;
     UMA_ROLLED
-    for (; done < whole; done += stride)
-        *(uma_k_grain_t *)(void *)(block + done) =
-            *(const uma_k_grain_t *)(const void *)(source + done);
-    UMA_ROLLED
-    for (done = whole + rank; done < bytes; done += step)
-        block[done] = source[done];
-    __asm__ volatile("" ::: "memory");
+    for (size_t done = bulks * bulk; done < grains; done += most)
+        uma_k_copy_share(to + done, from + done,
+                         grains - done < most ? (uint32_t)(grains - done) : most, uma_k_rank(lanes),
+                         uma_k_count_bits(lanes));
+    if (bulks)
+        uma_k_copy_bulk(to, from, (uint32_t)bulks);
+}
+
+/* Blocks of a few hundred bytes cannot keep a warp busy, so then teams of neighbouring lanes share
+ * their own members' blocks, all at once. Returns a bit for the first lane of each team. */
+UMA_K_FAST uint32_t uma_k_team_starts(uint32_t lanes, size_t bytes)
+{
+    if (lanes != ~0u || uma_k_ballot(lanes, bytes > 1024))
+        return 1;
+    return uma_k_ballot(lanes, bytes > 256) ? 0x01010101 : 0x11111111;
+}
+
+UMA_K_FAST uint32_t uma_k_team_size(uint32_t starts)
+{
+    return starts == 1 ? 32 : starts == 0x01010101 ? 8 : 4;
+}
+
+/* The lanes of a `turn` are one of each team. Returns the one of this lane's team. */
+UMA_K_FAST uint32_t uma_k_next_turn(uint32_t starts, uint32_t *waiting)
+{
+    const uint32_t size = uma_k_team_size(starts), member = uma_k_lowest_bit(*waiting) & (size - 1);
+    *waiting &= ~(starts << member);
+    return (uma_k_lane() & -size) + member;
+}
+
+UMA_K_FAST uint32_t uma_k_team(uint32_t lanes, uint32_t starts)
+{
+    const uint32_t size = uma_k_team_size(starts);
+    return lanes & ~0u >> (32 - size) << (uma_k_lane() & -size);
 }
 
 /* All of `lanes` call, with 0 bytes if they have no block. The first convergence lets them write
  * to each other's blocks, and the second lets each read its own. */
-UMA_K_FAST void uma_k_zero_together(uint32_t lanes, char *block, size_t bytes)
+UMA_K_SLOW void uma_k_zero_together(uint32_t lanes, char *block, size_t bytes)
 {
     uma_k_converge(lanes);
-    uint32_t rest = uma_k_ballot(lanes, bytes > UMA_K_UNSHARED_BYTES);
-    if (bytes && bytes <= UMA_K_UNSHARED_BYTES)
-        uma_k_zero_share(block, bytes, 0, 1);
+    const uint32_t starts = uma_k_team_starts(lanes, bytes), team = uma_k_team(lanes, starts);
+    const size_t shared_bytes = bytes > UMA_K_UNSHARED_BYTES ? bytes : 0;
     UMA_ROLLED
-    for (; rest; rest &= rest - 1) {
-        char *shared =
-            (char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)block, uma_k_lowest_bit(rest));
-        uma_k_zero_share(shared, uma_k_shuffle64(lanes, bytes, uma_k_lowest_bit(rest)),
-                         uma_k_rank(lanes), uma_k_count_bits(lanes));
+    for (uint32_t waiting = uma_k_ballot(lanes, shared_bytes != 0); waiting;) {
+        const uint32_t from = uma_k_next_turn(starts, &waiting);
+        char *to = (char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)block, from);
+        uma_k_zero_share(to, uma_k_shuffle64(lanes, shared_bytes, from), uma_k_rank(team),
+                         uma_k_count_bits(team));
+    }
+    if (bytes > shared_bytes)
+        uma_k_zero_share(block, bytes, 0, 1);
+    uma_k_converge(lanes);
+}
+
+/* A source in a lane's local memory means nothing to the others, so it is not shared. */
+UMA_K_FAST int uma_k_copies_alone(const char *source, size_t bytes)
+{
+    return bytes <= UMA_K_UNSHARED_BYTES || uma_k_is_local(source);
+}
+
+/* For any blocks, one after the other. */
+UMA_K_SLOW void uma_k_copy_in_turn(uint32_t lanes, char *block, const char *source, size_t bytes)
+{
+    const int is_alone = uma_k_copies_alone(source, bytes);
+    uma_k_converge(lanes);
+    if (is_alone)
+        uma_k_copy_bytes(block, source, 0, bytes, 1);
+    UMA_ROLLED
+    for (uint32_t waiting = uma_k_ballot(lanes, !is_alone); waiting; waiting &= waiting - 1) {
+        char *to =
+            (char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)block, uma_k_lowest_bit(waiting));
+        const char *from = (const char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)source,
+                                                                    uma_k_lowest_bit(waiting));
+        const size_t count = uma_k_shuffle64(lanes, bytes, uma_k_lowest_bit(waiting));
+        const size_t whole = (uintptr_t)from % UMA_GRAIN ? 0 : count / UMA_GRAIN * UMA_GRAIN;
+        uma_k_copy_bytes(to, from, whole + uma_k_rank(lanes), count, uma_k_count_bits(lanes));
+        uma_k_copy_large(lanes, (uma_k_grain_t *)(void *)to,
+                         (const uma_k_grain_t *)(const void *)from, whole / UMA_GRAIN);
     }
     uma_k_converge(lanes);
 }
 
-/* The same. A source in a lane's local memory means nothing to the others, so it is not shared. */
-UMA_K_SLOW void uma_k_copy_together(uint32_t lanes, char *block, const char *source, size_t bytes)
+/* For blocks of modest size, whose sources are aligned unless they are copied alone. */
+UMA_K_FAST void uma_k_copy_in_teams(uint32_t lanes, char *block, const char *source, uint32_t bytes)
 {
+    const uint32_t grains = (uintptr_t)source % UMA_GRAIN ? 0 : bytes / UMA_GRAIN;
+    const int is_alone = uma_k_copies_alone(source, bytes);
     uma_k_converge(lanes);
-    const int is_shared = bytes > UMA_K_UNSHARED_BYTES && !uma_k_is_local(source);
-    uint32_t rest = uma_k_ballot(lanes, is_shared);
-    /* Each lane's own copy is the last turn of the same loop, which keeps the code small. */
+    uma_k_copy_bytes(block, source, grains * UMA_GRAIN, bytes, 1);
     UMA_ROLLED
-    for (int is_last = 0; !is_last; rest &= rest - 1) {
+    for (uint32_t i = 0; is_alone && i < grains; i++)
+        ((uma_k_grain_t *)(void *)block)[i] = ((const uma_k_grain_t *)(const void *)source)[i];
+    const uint32_t starts = uma_k_team_starts(lanes, bytes), shared = is_alone ? 0 : grains;
+    UMA_ROLLED
+    for (uint32_t waiting = uma_k_ballot(lanes, !is_alone); waiting;) {
         UMA_FORGET(lanes);
-        is_last = !rest;
-        const uint32_t from = is_last ? uma_k_lane() : uma_k_lowest_bit(rest);
-        char *to = (char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)block, from);
-        const char *start =
-            (const char *)(uintptr_t)uma_k_shuffle64(lanes, (uintptr_t)source, from);
-        const size_t count = uma_k_shuffle64(lanes, is_last && is_shared ? 0 : bytes, from);
-        uma_k_copy_share(to, start, count, is_last ? 0 : uma_k_rank(lanes),
-                         is_last ? 1 : uma_k_count_bits(lanes));
+        const uint32_t from = uma_k_next_turn(starts, &waiting), team = uma_k_team(lanes, starts);
+        const uintptr_t to = uma_k_shuffle64(lanes, (uintptr_t)block, from);
+        const uintptr_t start = uma_k_shuffle64(lanes, (uintptr_t)source, from);
+        uma_k_copy_share((uma_k_grain_t *)to, (const uma_k_grain_t *)start,
+                         uma_k_shuffle(lanes, shared, from), uma_k_rank(team),
+                         uma_k_count_bits(team));
     }
     uma_k_converge(lanes);
+}
+
+/* As uma_k_zero_together. */
+UMA_K_FAST void uma_k_copy_together(uint32_t lanes, char *block, const char *source, size_t bytes)
+{
+    const int is_awkward = bytes > 4 * UMA_K_BULK_BYTES ||
+                           ((uintptr_t)source % UMA_GRAIN && !uma_k_copies_alone(source, bytes));
+    if (uma_k_ballot(lanes, is_awkward))
+        uma_k_apart(uma_k_copy_in_turn)(lanes, block, source, bytes);
+    else
+        uma_k_copy_in_teams(lanes, block, source, (uint32_t)bytes);
 }
 
 #endif

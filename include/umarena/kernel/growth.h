@@ -75,11 +75,10 @@ UMA_K_SLOW void uma_k_install_groups(uma_heap_t *heap)
     const uma_span_t *span = &heap->growth.mailbox->grant.span;
     const uint32_t first = (uint32_t)uma_k_load64(&span->first_group);
     const uint32_t count = uma_groups_for(uma_k_load64(&span->bytes));
-    uma_group_t *group = uma_groups(heap, uma_k_root_words(heap)) + first;
-    *group = uma_first_group(span);
+    uma_group_t group = uma_first_group(span);
     UMA_ROLLED
-    for (uint32_t left = count - 1; left; left--, group++)
-        group[1] = uma_next_group(*group);
+    for (uint32_t i = first; i < first + count; i++, group = uma_next_group(group))
+        *uma_group(heap, i) = group;
     uma_k_max32(&heap->group_count, first + count);
 }
 
@@ -97,6 +96,8 @@ UMA_K_SLOW int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
     uma_k_end_transit(heap);
     if (left == 1) {
         uma_k_store64(&heap->pool.next_page, (uint64_t)end << 32 | first);
+        uma_k_store32(&heap->pool.spent_end, 0);
+        uma_k_store32(&heap->pool.fresh_end, end);
         uma_k_store64(&heap->pool.run_ceiling, UMA_RUN_BIAS + end);
     }
     return left > 1;
@@ -105,8 +106,8 @@ UMA_K_SLOW int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
 /* What came of a lane's try at the turn. */
 enum { UMA_K_WAITS, UMA_K_UNANSWERED, UMA_K_ANSWERED, UMA_K_GOT_A_SEGMENT };
 
-/* Adding the end of the wait and
- * subtracting its start keeps no register through it. */
+/* The wait is timed by subtracting its start here and adding its end later, so that no register
+ * holds the start meanwhile. */
 UMA_K_SLOW uint32_t uma_k_take_turn(uma_heap_t *heap, uint32_t lanes, uint32_t turn, uint32_t pages)
 {
     if (uma_k_rank(uma_k_peers(lanes, (uintptr_t)heap)) || turn % 2 ||

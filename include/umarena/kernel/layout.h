@@ -19,9 +19,10 @@ enum {
      * groups, and ends before the last of them does, so no run of numbers crosses segments. */
     UMA_GROUP_SHIFT = 12,
     UMA_GROUP_PAGES = 1 << UMA_GROUP_SHIFT,
-    /* The sets of sets.h: for each size class its open pages, and then the free pages. */
-    UMA_FREE_PAGES = UMA_CLASSES,
-    UMA_PAGE_SETS = UMA_CLASSES + 1,
+    /* The sets of sets.h: the open pages of each size class and each class of slab, then the free
+       pages. */
+    UMA_FREE_PAGES = UMA_CLASSES + UMA_SLAB_CLASSES,
+    UMA_PAGE_SETS = UMA_FREE_PAGES + 1,
     UMA_MAX_STRETCHES = 240,
     UMA_FIRST_RELEASE_BYTES = 48008
 };
@@ -32,7 +33,8 @@ enum {
  * which a kernel freed something. On any other page all are clear. */
 typedef struct uma_record {
     uint64_t state;
-    uint32_t renewed; /* the run here is new or resized, which ends any promise */
+    uint32_t renewed; /* a bit for the run or each block of the slab here: it is new or resized,
+                         which ends any promise */
     uint32_t unused;
     uint32_t bits[UMA_PAGE_WORDS];
     uint64_t padding[2];
@@ -42,7 +44,7 @@ typedef struct uma_record {
 typedef struct uma_summary {
     uint64_t leaves[UMA_PAGE_SETS][64];
     uint64_t branches[UMA_PAGE_SETS];
-    uint64_t padding[7];
+    uint64_t padding[48 - UMA_PAGE_SETS];
 } uma_summary_t;
 
 /* Addresses of what belongs to the group's first page. */
@@ -140,8 +142,9 @@ typedef struct uma_counts {
 typedef struct uma_bin {
     uint64_t cursor; /* high 32 bits: the lap; low 32 bits: the next ticket */
     uint64_t gap[7];
-    uint64_t freed; /* blocks, in this lap */
-    uint64_t padding[7];
+    uint64_t freed;   /* blocks, in this lap */
+    uint32_t started; /* when, in microseconds */
+    uint32_t padding[13];
 } uma_bin_t;
 
 /* Far enough from zero that failed draws never take `run_ceiling` below it. */
@@ -158,14 +161,19 @@ typedef struct uma_pool {
     uint64_t barren[UMA_CLASSES];
     uint64_t barren_run;
     uint64_t more_padding[7];
+    /* These are read often and written seldom. The fresh stretch is spent while they are equal. */
+    uint32_t fresh_end, spent_end;
+    uint32_t last_padding[22];
+    uint32_t times_run_out[UMA_CLASSES]; /* by surveys that ended in NULL */
 } uma_pool_t;
 
 typedef struct uma_growth {
-    uint64_t turn;          /* odd while a lane is asking the host */
+    uint64_t turn; /* odd while a lane is asking the host */
+    uint64_t gap[15];
     uint32_t limit;         /* a request for more pages is not sent; 0 for a fixed room */
     uint32_t host_is_told;  /* that a record has changed */
     uma_mailbox_t *mailbox; /* NULL if the GPU cannot map it */
-    uint64_t padding[13];
+    uint64_t padding[14];
 } uma_growth_t;
 
 typedef enum uma_misuse {
@@ -185,18 +193,33 @@ typedef struct uma_news {
     uint64_t padding[12];
 } uma_news_t;
 
+/* See slabs.h. The host carries these from one launch to the next. */
+typedef struct uma_slab_counts {
+    uint32_t spare[UMA_SLAB_CLASSES]; /* signed: free blocks, less the lanes that want one */
+    uint32_t without_slab[UMA_SLAB_CLASSES];
+    uint32_t padding[20];
+} uma_slab_counts_t;
+
 typedef struct uma_first_stripe {
     uint32_t gap[5];
     uint32_t foreign_kernel;
     uint32_t padding[26];
 } uma_first_stripe_t;
 
-/* Two arrays follow, sized for the arena's max_bytes: the sets' roots, and the groups. */
+/* 64 groups, and for each set a word of their roots. */
+typedef struct uma_cluster {
+    uint64_t roots[UMA_PAGE_SETS];
+    uint64_t padding[48 - UMA_PAGE_SETS];
+    uma_group_t groups[64];
+} uma_cluster_t;
+
+/* Clusters follow, enough for the arena's max_bytes. */
 typedef struct uma_heap {
     uma_pool_t pool;
     uma_growth_t growth;
     /* From here to the end of `handle` is what the host fetches to learn whether kernels ran. */
     uma_news_t news;
+    uma_slab_counts_t slabs;
     uma_counts_t counts[UMA_STRIPES];
     uma_stripe_t stripes[UMA_STRIPES];
     uma_first_stripe_t handle[UMA_STRIPES]; /* an arena_t * points here */
@@ -206,18 +229,18 @@ typedef struct uma_heap {
     /* While kernels run, segments are added but never changed, and the counts only rise. */
     uma_span_t spans[UMA_MAX_SEGMENTS];
     uint32_t span_count, group_count;
-    uint32_t root_words; /* for each set: one bit for each group that there can be */
+    uint32_t cluster_count;
     uint32_t padding[29];
 } uma_heap_t;
 
-UMA_SHARED_FUNCTION uint64_t *uma_roots(uma_heap_t *heap, uint32_t root_words, uint32_t set)
+UMA_SHARED_FUNCTION uma_cluster_t *uma_cluster(uma_heap_t *heap, size_t group)
 {
-    return (uint64_t *)(void *)(heap + 1) + (size_t)set * root_words;
+    return (uma_cluster_t *)(void *)(heap + 1) + group / 64;
 }
 
-UMA_SHARED_FUNCTION uma_group_t *uma_groups(uma_heap_t *heap, uint32_t root_words)
+UMA_SHARED_FUNCTION uma_group_t *uma_group(uma_heap_t *heap, size_t group)
 {
-    return (uma_group_t *)(void *)uma_roots(heap, root_words, UMA_PAGE_SETS);
+    return &uma_cluster(heap, group)->groups[group % 64];
 }
 
 /* A directory entry holds a record's address below this bit, and a generation from it on. */

@@ -42,7 +42,12 @@
     UMA_AT(57, heap, news) + UMA_AT(58, heap, counts) + \
     UMA_AT(59, heap, bins) + UMA_AT(60, heap, spans) + \
     UMA_AT(61, heap, span_count) + UMA_AT(62, heap, group_count) + \
-    UMA_AT(63, heap, root_words) + UMA_AT(64, counts, failed_classes) + \
+    UMA_AT(63, heap, cluster_count) + UMA_AT(64, counts, failed_classes) + \
+    UMA_AT(65, cluster, roots) + UMA_AT(66, cluster, groups) + \
+    UMA_AT(67, pool, times_run_out) + UMA_AT(68, pool, fresh_end) + \
+    UMA_AT(69, pool, spent_end) + UMA_AT(70, heap, slabs) + \
+    UMA_AT(71, slab_counts, spare) + UMA_AT(72, slab_counts, without_slab) + \
+    UMA_AT(73, bin, started) + \
     sizeof(uma_record_t) * 8191 + sizeof(uma_summary_t) * 131 + sizeof(uma_heap_t))
 /* clang-format on */
 
@@ -63,6 +68,6 @@ UMA_PIN(UMA_OFFSET(uma_heap_t, bins) - UMA_OFFSET(uma_heap_t, handle) >= UMA_FIR
 /* Words that are loaded four at a time, and tables that are cleared a grain at a time. */
 UMA_PIN(UMA_OFFSET(uma_record_t, bits) % 16 == 0 && sizeof(uma_record_t) % 32 == 0);
 UMA_PIN(sizeof(uma_summary_t) % 128 == 0 && UMA_OFFSET(uma_heap_t, handle) % 128 == 0);
-UMA_PIN((int)UMA_CLASSES < (int)UMA_TAIL && UMA_STRIPES == 8);
+UMA_PIN((int)UMA_PAGE_SETS < (int)UMA_TAIL && UMA_STRIPES == 8);
 
 #endif

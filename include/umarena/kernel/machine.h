@@ -11,6 +11,16 @@
 #define UMA_K_SLOW static __device__ __noinline__ __attribute__((unused))
 #define UMA_SHARED_FUNCTION static __host__ __device__ __forceinline__
 
+/* ptxas gives a callee registers beyond all that its caller holds, so a long slow path would add
+ * its whole depth to every kernel. Called through a pointer, it saves the caller's on the stack
+ * instead. That costs time, in it and in all that it calls, so it is for rare paths. Also, a kernel
+ * is then charged for the largest function in its file whose address is taken. */
+template <typename function_t> UMA_K_FAST function_t *uma_k_apart(function_t *function)
+{
+    asm volatile("" : "+l"(function));
+    return function;
+}
+
 /* ---- Lanes. `lanes` names the lanes that make the call together. Reading a register is
  * volatile here so that it is done again after a call, and nothing derived from it is kept. ---- */
 
@@ -88,10 +98,14 @@ UMA_K_FAST void uma_k_pause(void)
 #endif
 }
 
+/* Long enough that a whole GPU of waiting warps leaves the memory system to the one that works. */
 UMA_K_FAST void uma_k_pause_long(void)
 {
 #if __CUDA_ARCH__ >= 700
-    __nanosleep(2000);
+    __nanosleep(16000);
+#else
+    for (const long long start = clock64(); clock64() - start < 16000;)
+        continue;
 #endif
 }
 
@@ -207,6 +221,12 @@ UMA_K_FAST uint32_t uma_k_and32(uint32_t *word, uint32_t bits)
     return atomicAnd(word, bits);
 }
 
+UMA_K_FAST uint32_t uma_k_add32(uint32_t *word, uint32_t value)
+{
+    UMA_K_IS_GLOBAL(word);
+    return atomicAdd(word, value);
+}
+
 UMA_K_FAST uint32_t uma_k_max32(uint32_t *word, uint32_t value)
 {
     UMA_K_IS_GLOBAL(word);
@@ -278,7 +298,7 @@ UMA_K_FAST void uma_k_release_to_host(void)
 
 UMA_K_FAST void uma_k_pause_for_host(void)
 {
-    uma_k_pause_long();
+    uma_k_pause();
 }
 
 UMA_K_FAST uint64_t uma_k_nanoseconds(void)
@@ -286,6 +306,14 @@ UMA_K_FAST uint64_t uma_k_nanoseconds(void)
     uint64_t time;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
+}
+
+/* Roughly, and it wraps round. */
+UMA_K_FAST uint32_t uma_k_microseconds(void)
+{
+    uint32_t nanoseconds;
+    asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds));
+    return nanoseconds / 1024;
 }
 
 #endif

@@ -3,7 +3,8 @@
  *     bits 32-63  a small page: its address / 64 KiB. A run's first page: the run's pages.
  *                 A slab's page: its place in the slab
  *     bits 26-31  the kind
- *     bits 23-25  a small page: the stripe whose bin gets the credit for its frees
+ *     bits 23-25  a small page: the stripe whose bin gets the credit for its frees.
+ *                 A slab's page: 1 unless it is the first, which has the slab's claims and bits
  *     bits 20-22  three flags
  *     bits  0-19  claims: the live blocks, and one for each lane that is trying for a block here
  *
@@ -55,7 +56,8 @@ UMA_SHARED_FUNCTION uint64_t uma_run_state(size_t pages)
 
 UMA_SHARED_FUNCTION uint64_t uma_slab_state(uint32_t slab_class, uint32_t place)
 {
-    return (uint64_t)place << 32 | uma_state_of_kind(UMA_SLAB + slab_class);
+    return (uint64_t)place << 32 | uma_state_of_kind(UMA_SLAB + slab_class) |
+           (place ? 1u << UMA_STRIPE_SHIFT : 0);
 }
 
 UMA_SHARED_FUNCTION uint32_t uma_kind(uint64_t state)
@@ -63,7 +65,7 @@ UMA_SHARED_FUNCTION uint32_t uma_kind(uint64_t state)
     return (uint32_t)state >> UMA_KIND_SHIFT;
 }
 
-/* UMA_CLASSES or more unless the page is small. */
+/* A small page's size class, and UMA_CLASSES plus its class for a slab's: its set (sets.h). */
 UMA_SHARED_FUNCTION uint32_t uma_state_class(uint64_t state)
 {
     return uma_kind(state) - 1;
@@ -110,6 +112,14 @@ UMA_SHARED_FUNCTION uint32_t uma_run_pages(uint64_t state)
     return (uint32_t)(state >> 32);
 }
 
+/* The pages of the run or slab that starts here, or else 1. */
+UMA_SHARED_FUNCTION uint32_t uma_pages_from(uint64_t state)
+{
+    if (uma_is_slab(state) && !uma_place_in_slab(state))
+        return uma_slab_pages(uma_state_slab_class(state));
+    return uma_kind(state) == UMA_RUN ? uma_run_pages(state) : 1;
+}
+
 UMA_SHARED_FUNCTION int uma_page_is_free(uint64_t state)
 {
     return uma_kind(state) == UMA_VACANT || (uma_is_small(state) && !uma_claims(state));
@@ -119,6 +129,22 @@ UMA_SHARED_FUNCTION int uma_page_is_free(uint64_t state)
 UMA_SHARED_FUNCTION int uma_page_is_open(uint64_t state, uint32_t size_class)
 {
     return uma_state_class(state) == size_class && uma_claims(state) < uma_class_blocks(size_class);
+}
+
+/* The same for a page of any kind. It needs only the state's lower half. */
+UMA_SHARED_FUNCTION int uma_has_space(uint64_t state)
+{
+    if (uma_is_slab(state))
+        return !uma_state_stripe(state) &&
+               uma_claims(state) < uma_slab_blocks(uma_state_slab_class(state));
+    return uma_is_small(state) && uma_page_is_open(state, uma_state_class(state));
+}
+
+/* Of the block that starts `offset` bytes into a slab's page. */
+UMA_SHARED_FUNCTION uint32_t uma_slot_in_slab(uint64_t state, uint32_t offset)
+{
+    return (uma_place_in_slab(state) * UMA_PAGE_BYTES + offset) /
+           uma_slab_block_bytes(uma_state_slab_class(state));
 }
 
 /* The size of the block that starts `offset` bytes into such a page, or 0 if none can. */
@@ -138,8 +164,7 @@ UMA_SHARED_FUNCTION size_t uma_block_bytes(uint64_t state, uint32_t offset)
 }
 
 /* A shape tells kernels what a page of the host's holds: the kind, above a run's pages or the place
- * in a slab. It is 0
- * for every other page. */
+ * in a slab. It is 0 for every other page. */
 UMA_SHARED_FUNCTION uint32_t uma_shape_of(uint64_t state)
 {
     return uma_state_of_kind(uma_kind(state)) | uma_run_pages(state);

@@ -14,7 +14,7 @@
 
 #include "sets.h"
 
-enum { UMA_K_PAGE_TICKETS = 2, UMA_K_PAGE_PICKS = 6 };
+enum { UMA_K_PAGE_TICKETS = 2, UMA_K_PAGE_PICKS = 3, UMA_K_TIDIED_TOGETHER = 4 };
 
 /* ---- From an address to its page ---- */
 
@@ -37,10 +37,11 @@ UMA_K_FAST uint32_t uma_k_place_in(const uma_span_t *span, uint64_t address)
     return (uint32_t)((address - span->base) >> UMA_PAGE_SHIFT);
 }
 
-/* The address lies in the arena. */
+/* The address lies in the arena. Its group may be newer than the cache, even if its span is not. */
 UMA_K_FAST uint32_t uma_k_page_at(const uma_heap_t *heap, uint64_t address)
 {
     const uma_span_t *span = uma_k_find_span(heap, address);
+    uma_k_acquire();
     return (uint32_t)(span->first_group << UMA_GROUP_SHIFT) + uma_k_place_in(span, address);
 }
 
@@ -52,10 +53,29 @@ UMA_K_FAST void uma_k_report_misuse(uma_heap_t *heap, uma_misuse_t misuse, uint6
     uma_k_cas64(&heap->news.first_misuse, 0, (uint64_t)misuse << 56 | (address << 8 >> 8));
 }
 
+UMA_K_SLOW void uma_k_report_failure(uma_heap_t *heap, size_t size)
+{
+    uma_counts_t *counts = &heap->counts[uma_k_stripe()];
+    const uint32_t lanes = uma_k_active_lanes(), same_heap = uma_k_peers(lanes, (uintptr_t)heap);
+    const uint32_t peers = uma_k_peers(lanes, size) & same_heap;
+    if (uma_k_rank(peers))
+        return;
+    const size_t bytes = size <= UMA_MAX_SMALL
+                             ? UMA_PAGE_BYTES / uma_class_blocks(uma_class_of((uint32_t)size))
+                             : uma_round_up(size, UMA_PAGE_BYTES);
+    uma_k_add64(&counts->failures, uma_k_count_bits(peers));
+    uma_k_max64(&counts->largest_failure, size);
+    if (size <= UMA_MAX_SMALL)
+        uma_k_or64(&counts->failed_classes, uma_k_bit64(uma_class_of((uint32_t)size)));
+    if (size <= UMA_MAX_REQUEST)
+        uma_k_add64(&counts->failed_bytes, bytes * uma_k_count_bits(peers));
+}
+
 UMA_K_FAST void uma_k_note_changed(uma_heap_t *heap, uint32_t first, uint32_t end)
 {
-    uint64_t *changed = (uint64_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, first)->changed);
-    const uint32_t is_told = uma_k_load32(&heap->growth.host_is_told);
+    uint64_t *changed =
+        (uint64_t *)(uintptr_t)uma_k_cached_load64(&uma_k_group(heap, first)->changed);
+    const uint32_t is_told = uma_k_cached_load32(&heap->growth.host_is_told);
     changed += first % UMA_GROUP_PAGES / 64;
     UMA_ROLLED
     for (; first < end; first = (first | 63) + 1)
@@ -68,8 +88,8 @@ UMA_K_FAST void uma_k_note_changed(uma_heap_t *heap, uint32_t first, uint32_t en
 
 UMA_K_FAST uint32_t uma_k_wanted_listings(uint64_t state)
 {
-    const int is_open = uma_is_small(state) && uma_page_is_open(state, uma_state_class(state));
-    return (is_open ? UMA_LISTED_OPEN : 0) | (uma_page_is_free(state) ? UMA_LISTED_FREE : 0);
+    return (uma_has_space(state) ? UMA_LISTED_OPEN : 0) |
+           (uma_page_is_free(state) ? UMA_LISTED_FREE : 0);
 }
 
 /* Within a transit. The class is the one that the flag landed on, which may be new. */
@@ -78,7 +98,7 @@ UMA_K_FAST void uma_k_list_page(uma_heap_t *heap, uint32_t page, uint32_t flags)
     const uint32_t size_class =
         uma_state_class(uma_k_or64(&uma_k_record(heap, page)->state, flags));
     uma_k_acquire();
-    if (size_class >= UMA_CLASSES)
+    if (size_class >= UMA_FREE_PAGES)
         flags &= ~(uint32_t)UMA_LISTED_OPEN;
     UMA_ROLLED
     for (; flags; flags &= flags - 1) {
@@ -101,7 +121,7 @@ UMA_K_FAST uint32_t uma_k_missing_flags(uint64_t state)
 enum { UMA_K_NOTICE_SHIFT = 16 };
 
 /* Tells the host and the sets. */
-UMA_K_SLOW void uma_k_announce(uma_heap_t *heap, uint64_t notice)
+UMA_K_FAST void uma_k_announce_here(uma_heap_t *heap, uint64_t notice)
 {
     const uint32_t page = uma_k_page_at(heap, notice),
                    flags = (uint32_t)notice << UMA_K_NOTICE_SHIFT;
@@ -116,6 +136,11 @@ UMA_K_SLOW void uma_k_announce(uma_heap_t *heap, uint64_t notice)
     }
 }
 
+UMA_K_SLOW void uma_k_announce(uma_heap_t *heap, uint64_t notice)
+{
+    uma_k_announce_here(heap, notice);
+}
+
 /* Returns a notice that the caller must announce, or else 0. */
 UMA_K_FAST uint64_t uma_k_drop_claims(uma_record_t *record, uint32_t count)
 {
@@ -124,31 +149,35 @@ UMA_K_FAST uint64_t uma_k_drop_claims(uma_record_t *record, uint32_t count)
     return flags ? uma_small_page_address(state) + (flags >> UMA_K_NOTICE_SHIFT) : 0;
 }
 
-/* Of the pages that share a leaf with this one, those that are listed as free and are not. Stale
- * bits come in crowds, and one transit clears them all. */
-UMA_K_FAST uint64_t uma_k_stale_neighbours(uma_heap_t *heap, uint32_t page)
+UMA_K_FAST int uma_k_belongs(uint64_t state, uint32_t set)
 {
-    const uma_record_t *records = uma_k_record(heap, page & ~63u);
-    uint64_t stale = 0;
-    UMA_ROLLED
-    for (uint64_t rest = uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), UMA_FREE_PAGES, page));
-         rest;) {
-        const uint32_t place = 63 - uma_k_leading_zeros64(rest);
-        rest ^= uma_k_bit64(place);
-        if (!uma_page_is_free(uma_k_load64(&records[place].state)))
-            stale |= uma_k_bit64(place);
-    }
-    return stale;
+    return set == UMA_FREE_PAGES ? uma_page_is_free(state)
+                                 : uma_state_class(state) == set && uma_has_space(state);
 }
 
-/* Clears the page's bit in a class's set, or the stale bits of its leaf of free pages, and prunes
- * an empty leaf. The acquire pairs with the release by which a freed run's pages become vacant
- * before they are listed. */
+/* Of a few pages round this one, those that are in the set and do not belong there. Stale bits come
+ * in crowds, and one transit clears them all. */
+UMA_K_FAST uint64_t uma_k_stale_neighbours(uma_heap_t *heap, uint32_t set, uint32_t page)
+{
+    page -= page % UMA_K_TIDIED_TOGETHER;
+    const uma_record_t *records = uma_k_record(heap, page);
+    const uint32_t listed =
+        (uint32_t)(uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), set, page)) >> page % 64);
+    uint32_t states[UMA_K_TIDIED_TOGETHER], stale = 0;
+    for (uint32_t i = 0; i < UMA_K_TIDIED_TOGETHER; i++)
+        states[i] = listed >> i & 1 ? (uint32_t)uma_k_load64(&records[i].state) : 0;
+    for (uint32_t i = 0; i < UMA_K_TIDIED_TOGETHER; i++)
+        stale |= (uint32_t)!uma_k_belongs(states[i], set) << i;
+    return (uint64_t)(stale & listed) << page % 64;
+}
+
+/* Clears the stale bits round a page, and prunes an empty leaf. The acquire pairs with the release
+ * by which a freed run's pages become vacant before they are listed. */
 UMA_K_SLOW void uma_k_tidy(uma_heap_t *heap, uint32_t set, uint32_t page)
 {
     uint64_t stale = 0;
     if (page < UMA_K_EMPTY_LEAF) {
-        stale = set == UMA_FREE_PAGES ? uma_k_stale_neighbours(heap, page) : uma_k_bit64(page);
+        stale = uma_k_stale_neighbours(heap, set, page);
         if (!stale)
             return;
     }
@@ -193,6 +222,12 @@ UMA_K_FAST int uma_k_take_for_class(uma_heap_t *heap, uint32_t page, uint32_t si
     return uma_k_take_page(uma_k_record(heap, page), 0, state | UMA_CHANGED | UMA_LISTED | claims);
 }
 
+/* Asking `next_page` would double the traffic on the busiest word of a fresh heap. */
+UMA_K_FAST int uma_k_has_fresh_pages(const uma_heap_t *heap)
+{
+    return uma_k_load32(&heap->pool.fresh_end) != uma_k_load32(&heap->pool.spent_end);
+}
+
 UMA_K_FAST uint32_t uma_k_fresh_pages_left(uint64_t next_page)
 {
     return (uint32_t)next_page < next_page >> 32 ? (uint32_t)(next_page >> 32) - (uint32_t)next_page
@@ -206,8 +241,10 @@ UMA_K_FAST uint32_t uma_k_take_fresh_page(uma_heap_t *heap, uint32_t size_class)
     UMA_ROLLED
     for (uint32_t tries = 0; tries < UMA_K_PAGE_TICKETS; tries++) {
         const uint64_t ticket = uma_k_add64(&heap->pool.next_page, 1);
-        if (!uma_k_fresh_pages_left(ticket))
+        if (!uma_k_fresh_pages_left(ticket)) {
+            uma_k_store32(&heap->pool.spent_end, (uint32_t)(ticket >> 32));
             break;
+        }
         uma_k_acquire();
         if (uma_k_take_for_class(heap, (uint32_t)ticket, size_class, 0))
             return (uint32_t)ticket;
@@ -221,7 +258,7 @@ UMA_K_FAST uint32_t uma_k_take_listed_page(uma_heap_t *heap, uint32_t size_class
 {
     UMA_ROLLED
     for (uint32_t tries = 0; tries < UMA_K_PAGE_PICKS; tries++) {
-        const uint32_t fraction = uma_k_random(uma_k_lane()) >> (tries < 2 ? 8 - 4 * tries : 0);
+        const uint32_t fraction = uma_k_random(uma_k_lane()) >> (tries ? 0 : 6);
         const uint32_t page = uma_k_pick(heap, UMA_FREE_PAGES, fraction);
         if (page == UMA_K_SET_IS_EMPTY)
             break;

@@ -4,11 +4,20 @@
 
 #include "blocks.h"
 
-/* Resizing a run ends its promise, even where the run stays. */
-UMA_K_FAST void uma_k_renew_run(uma_heap_t *heap, const char *block)
+/* Resizing a block ends its promise, even where the block stays. */
+UMA_K_FAST void uma_k_renew(uma_heap_t *heap, const char *block)
 {
-    const uint32_t page = uma_k_page_at(heap, (uintptr_t)block);
-    uma_k_store32(&uma_k_record(heap, page)->renewed, 1);
+    const uma_span_t *span = uma_k_find_span(heap, (uintptr_t)block);
+    uint32_t page = uma_k_page_at(heap, (uintptr_t)block), slot = 0;
+    uint64_t state = uma_k_load64(&uma_k_record(heap, page)->state);
+    if (uma_kind(state) == UMA_VACANT)
+        state = uma_state_of_shape(
+            uma_k_load32(&span->host_shapes[uma_k_place_in(span, (uintptr_t)block)]));
+    if (uma_is_slab(state)) {
+        slot = uma_slot_in_slab(state, (uint32_t)(uintptr_t)block % UMA_PAGE_BYTES);
+        page -= uma_place_in_slab(state);
+    }
+    uma_k_or32(&uma_k_record(heap, page)->renewed, 1u << slot);
     uma_k_note_changed(heap, page, page + 1);
 }
 
@@ -22,7 +31,7 @@ UMA_K_FAST int uma_k_grow_sealed(uma_heap_t *heap, char *block, size_t bytes, si
         uma_kind(uma_k_load64(&record->state)) == UMA_VACANT || !uma_redzone_is_whole(block, held))
         return 0;
     if (bytes > UMA_MAX_SMALL)
-        uma_k_renew_run(heap, block);
+        uma_k_renew(heap, block);
     UMA_ROLLED
     for (size_t i = held; i < size; i++)
         block[i] = 0;
@@ -48,7 +57,7 @@ UMA_K_FAST size_t uma_k_resize_in_place(uma_heap_t *heap, char *block, size_t si
     if (seal_flags)
         return uma_k_grow_sealed(heap, block, bytes, held, size) ? UMA_K_RESIZED : held;
     if (size <= held && held > UMA_MAX_SMALL)
-        uma_k_renew_run(heap, block);
+        uma_k_renew(heap, block);
     return size <= held && (size >= held / 2 || held == UMA_GRAIN) ? UMA_K_RESIZED : held;
 }
 
@@ -56,8 +65,9 @@ UMA_K_FAST size_t uma_k_resize_in_place(uma_heap_t *heap, char *block, size_t si
  * would take a kernel past the 64 that a block of 1,024 threads may have. */
 typedef struct uma_k_move {
     struct arena *arena;
-    char *block;
+    char *block, *moved;
     size_t size, held;
+    size_t bytes; /* to try next, with any padding; 0 once the block is not to move */
     uint32_t lanes;
 } uma_k_move_t;
 
@@ -67,58 +77,69 @@ UMA_K_FAST int uma_k_may_stay(const uma_k_move_t *move)
     return move->block && move->size <= move->held && !uma_k_seal_flags(uma_k_heap(move->arena));
 }
 
-/* Returns the size to try first, or 0 if the block is not to move. Growth by half keeps the copying
- * linear. */
-UMA_K_SLOW size_t uma_k_begin_move(uma_k_move_t *move)
+UMA_K_FAST size_t uma_k_bytes_for_move(const uma_k_move_t *move, size_t size)
+{
+    return uma_k_padded(uma_k_seal_flags(uma_k_heap(move->arena)), size, UMA_GRAIN);
+}
+
+/* Growth by half keeps the copying linear. */
+UMA_K_SLOW void uma_k_begin_move(uma_k_move_t *move)
 {
     size_t held = UMA_DAMAGED;
     if (move->arena && uma_k_enter(uma_k_heap(move->arena)))
         held = move->block ? uma_k_resize_in_place(uma_k_heap(move->arena), move->block, move->size)
                            : 0;
     move->held = held;
-    if (held >= UMA_K_RESIZED)
-        return 0;
-    return move->size > held && held + held / 2 > move->size ? held + held / 2
-                                                             : move->size + !move->size;
+    if (held < UMA_K_RESIZED)
+        move->bytes = uma_k_bytes_for_move(
+            move, move->size > held && held + held / 2 > move->size ? held + held / 2 : move->size);
 }
 
-UMA_K_FAST void uma_k_end_move(const uma_k_move_t *move, char *moved, int is_roomy)
+/* If more than the size was asked for in vain, the size itself is next. */
+UMA_K_SLOW void uma_k_end_try(uma_k_move_t *move, char *moved)
 {
     uma_heap_t *heap = uma_k_heap(move->arena);
+    const size_t least = uma_k_bytes_for_move(move, move->size);
+    move->moved = moved;
+    move->bytes = !moved && move->bytes > least ? least : 0;
     if (moved && uma_k_seal_flags(heap))
         uma_k_seal_block(heap, moved, move->size);
-    else if (!moved && !is_roomy && !uma_k_may_stay(move))
-        uma_k_report_failure(heap, uma_k_padded(uma_k_seal_flags(heap), move->size, UMA_GRAIN));
+    else if (!moved && !move->bytes && !uma_k_may_stay(move))
+        uma_k_report_failure(heap, least);
 }
 
-/* Neither seals the block nor reports a failure. */
-UMA_K_FAST char *uma_k_take_out_of_line(uma_heap_t *heap, size_t size)
+/* Without the fast path. It neither seals the block nor reports a failure. */
+UMA_K_FAST char *uma_k_take_for_move(uma_k_move_t *move)
 {
-    const size_t bytes = uma_k_padded(uma_k_seal_flags(heap), size, UMA_GRAIN);
     const uma_k_claim_t none = {UMA_K_DRAW_AGAIN, 0, 0};
-    if (bytes <= UMA_MAX_SMALL)
-        return uma_k_keep_trying(heap, uma_class_of((uint32_t)bytes), none, 0);
-    return size <= UMA_MAX_REQUEST ? uma_k_take_run(heap, (uint32_t)uma_pages_for(bytes)) : NULL;
+    char *block = uma_k_is_large(move->bytes)
+                      ? uma_k_apart(uma_k_take_large)(uma_k_heap(move->arena), move->bytes)
+                      : NULL;
+    if (block || move->bytes > UMA_MAX_SMALL)
+        return block;
+    return uma_k_keep_trying(uma_k_heap(move->arena),
+                             uma_class_of((uint32_t)move->bytes) + UMA_K_IS_QUIET, none, 0);
+}
+
+UMA_K_SLOW void uma_k_copy_for_move(const uma_k_move_t *move)
+{
+    const size_t kept = move->held < move->size ? move->held : move->size;
+    uma_k_copy_together(move->lanes, move->moved, move->block, move->moved ? kept : 0);
 }
 
 UMA_K_FAST void *uma_k_realloc(struct arena *arena, void *block, size_t size)
 {
-    uma_k_move_t move = {arena, (char *)block, size, 0, uma_k_active_lanes()};
-    char *moved = NULL;
+    uma_k_move_t move = {arena, (char *)block, NULL, size, 0, 0, uma_k_active_lanes()};
+    uma_k_begin_move(&move);
     UMA_ROLLED
-    for (size_t wanted = uma_k_begin_move(&move); wanted;) {
-        const int is_roomy = move.size && wanted > move.size;
-        moved = uma_k_take_out_of_line(uma_k_heap(move.arena), wanted);
-        uma_k_end_move(&move, moved, is_roomy);
-        wanted = !moved && is_roomy ? move.size : 0;
-    }
-    uma_k_copy_together(move.lanes, moved, move.block,
-                        moved ? (move.held < move.size ? move.held : move.size) : 0);
-    if (moved)
+    while (move.bytes)
+        uma_k_end_try(&move, uma_k_take_for_move(&move));
+    uma_k_apart(uma_k_copy_for_move)(&move);
+    if (move.moved)
         uma_k_free(move.arena, move.block);
     const int stays =
         move.held == UMA_K_RESIZED || (move.held != UMA_DAMAGED && uma_k_may_stay(&move));
-    return moved || !stays ? moved : move.block;
+    return move.moved || !stays ? move.moved : move.block;
 }
 
 #endif

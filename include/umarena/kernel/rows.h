@@ -16,7 +16,9 @@ enum {
     /* What a row may give in place of a record's address, beside UMA_K_DRAW_AGAIN. */
     UMA_K_NO_PAGE = 0,
     UMA_K_ROW_IS_BUSY = 1,
+    UMA_K_ROW_IS_MINE = 3, /* this lane has made it busy, and found no fresh page */
     UMA_K_PAGES_TO_SPARE = 128,
+    UMA_K_HASTY_MICROSECONDS = 50,
     /* Rows of the smallest classes fill faster than they open, so a scout opens them ahead: by this
      * many rows for each grain of a block, which is about the tickets that a GPU has in flight. */
     UMA_K_SCOUTED_CLASSES = 8,
@@ -26,7 +28,7 @@ enum {
 typedef enum uma_k_need {
     UMA_K_SOON,  /* for later tickets: unless a lap is due or fresh pages are few */
     UMA_K_NOW,   /* unless a lap is due */
-    UMA_K_URGENT /* laps have not helped: even in place of a page that is full */
+    UMA_K_URGENT /* laps have not helped */
 } uma_k_need_t;
 
 /* A stripe's fields, which the fast path loads before it knows whether it needs them. */
@@ -74,15 +76,21 @@ UMA_K_FAST uint64_t uma_k_entry_record(uma_k_entry_t entry, uint64_t value)
     return value >> UMA_GENERATION_SHIFT ? (uint64_t)UMA_K_NO_PAGE : value;
 }
 
-/* Starts the next lap if a third of this one's blocks have been freed. */
-UMA_K_FAST int uma_k_lap_ends(uma_bin_t *bin, uint64_t ticket)
+/* Starts the next lap if a third of this one's blocks have been freed. Laps that follow each other
+ * within moments come round to blocks that are still in use, so while pages are plentiful those
+ * wait for five in six. */
+UMA_K_FAST int uma_k_lap_ends(uma_bin_t *bin, uint64_t ticket, int has_fresh)
 {
-    const int64_t freed = (int64_t)uma_k_load64(&bin->freed);
+    const int64_t freed = (int64_t)uma_k_load64(&bin->freed), drawn = (uint32_t)ticket;
     const int is_over = uma_k_load64(&bin->cursor) >> 32 != ticket >> 32;
-    const int is_due = freed > 0 && (uint32_t)ticket && freed * 3 >= (uint32_t)ticket;
+    const uint32_t age = uma_k_microseconds() - uma_k_load32(&bin->started);
+    const int is_hasty = has_fresh && age < UMA_K_HASTY_MICROSECONDS;
+    const int is_due = freed > 0 && drawn && freed * 6 >= (is_hasty ? 5 : 2) * drawn;
     const uint64_t next_lap = ((ticket >> 32) + 1) << 32;
-    if (is_due && !is_over && uma_k_max64(&bin->cursor, next_lap) < next_lap)
+    if (is_due && !is_over && uma_k_max64(&bin->cursor, next_lap) < next_lap) {
         uma_k_add64(&bin->freed, (uint64_t)-freed);
+        uma_k_store32(&bin->started, uma_k_microseconds());
+    }
     return is_over || is_due;
 }
 
@@ -91,38 +99,48 @@ UMA_K_FAST uint32_t uma_k_rows_ahead(uint32_t size_class)
     return UMA_K_SCOUTED_ROWS * (size_class + 1);
 }
 
+UMA_K_FAST uint64_t uma_k_publish_row(uma_heap_t *heap, uma_k_entry_t entry, uint32_t page)
+{
+    const uint64_t record = page == UMA_K_SET_IS_EMPTY ? 0 : (uintptr_t)uma_k_record(heap, page);
+    uma_k_store64(entry.word, entry.generation | record);
+    if (record)
+        uma_k_note_changed(heap, page, page + 1);
+    return record;
+}
+
 UMA_K_SLOW uint64_t uma_k_open_row(uma_heap_t *heap, uint32_t size_class, uint64_t ticket,
                                    uma_k_need_t need)
 {
-    if (need == UMA_K_SOON)
-        ticket += uma_k_rows_ahead(size_class) * uma_class_blocks(size_class);
-    uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket);
+    const uint32_t ahead =
+        need == UMA_K_SOON ? uma_k_rows_ahead(size_class) * uma_class_blocks(size_class) : 0;
+    const uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket + ahead);
     const uint64_t value = uma_k_load64(entry.word), held = uma_k_entry_record(entry, value);
-    const uint32_t fresh_pages = uma_k_fresh_pages_left(uma_k_load64(&heap->pool.next_page));
+    const int has_fresh = uma_k_has_fresh_pages(heap);
     if (need != UMA_K_URGENT &&
-        uma_k_lap_ends(uma_k_own_bin(heap, uma_k_own_rows(heap), size_class), ticket))
+        uma_k_lap_ends(uma_k_own_bin(heap, uma_k_own_rows(heap), size_class), ticket, has_fresh))
         return UMA_K_DRAW_AGAIN;
-    if (held &&
-        (held == UMA_K_ROW_IS_BUSY || need != UMA_K_URGENT ||
-         uma_page_is_open(uma_k_load64(&((uma_record_t *)(uintptr_t)held)->state), size_class)))
+    if (held)
         return held;
-    if (need == UMA_K_SOON ? fresh_pages < UMA_K_PAGES_TO_SPARE
-                           : !fresh_pages && !uma_k_set_has_pages(heap, UMA_FREE_PAGES))
+    if (need == UMA_K_SOON
+            ? !has_fresh ||
+                  uma_k_fresh_pages_left(uma_k_load64(&heap->pool.next_page)) < UMA_K_PAGES_TO_SPARE
+            : !has_fresh && !uma_k_set_has_pages(heap, UMA_FREE_PAGES))
         return UMA_K_NO_PAGE;
     const uint64_t other = uma_k_cas64(entry.word, value, entry.generation | UMA_K_ROW_IS_BUSY);
     if (other != value)
         return uma_k_entry_record(entry, other);
 
-    uint32_t page = fresh_pages ? uma_k_take_fresh_page(heap, size_class) : UMA_K_SET_IS_EMPTY;
-    const int is_fresh = page != UMA_K_SET_IS_EMPTY;
-    if (!is_fresh)
-        page = uma_k_take_listed_page(heap, size_class, 0);
-    const uint64_t record = page == UMA_K_SET_IS_EMPTY ? 0 : (uintptr_t)uma_k_record(heap, page);
-    entry = uma_k_ticket_entry(heap, size_class, ticket);
-    uma_k_store64(entry.word, entry.generation | record);
-    if (record)
-        uma_k_note_changed(heap, page, page + 1);
-    return record;
+    const uint32_t page = has_fresh ? uma_k_take_fresh_page(heap, size_class) : UMA_K_SET_IS_EMPTY;
+    if (page == UMA_K_SET_IS_EMPTY && need != UMA_K_SOON)
+        return UMA_K_ROW_IS_MINE;
+    return uma_k_publish_row(heap, entry, page);
+}
+
+/* After UMA_K_ROW_IS_MINE. */
+UMA_K_SLOW uint64_t uma_k_fill_row(uma_heap_t *heap, uint32_t size_class, uint64_t ticket)
+{
+    const uint32_t page = uma_k_take_listed_page(heap, size_class, 0);
+    return uma_k_publish_row(heap, uma_k_ticket_entry(heap, size_class, ticket), page);
 }
 
 UMA_K_SLOW uint64_t uma_k_await_row(const uma_heap_t *heap, uint32_t size_class, uint64_t ticket)

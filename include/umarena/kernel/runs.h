@@ -24,9 +24,9 @@ UMA_K_FAST void uma_k_vacate(uma_heap_t *heap, uint32_t first, uint32_t end)
 }
 
 /* Makes a run's first page one of its tail, and returns its length; 0 if it was freed already. */
-UMA_K_FAST uint32_t uma_k_end_run(uma_record_t *record)
+UMA_K_FAST uint32_t uma_k_end_run(uma_record_t *record, uint64_t seen)
 {
-    uint64_t state, seen = uma_k_load64(&record->state);
+    uint64_t state;
     UMA_ROLLED
     do {
         state = seen;
@@ -97,7 +97,7 @@ UMA_K_SLOW uint64_t uma_k_take_pages(uma_heap_t *heap, uint32_t first, uint32_t 
 }
 
 /* Gives back what was won before, between and after the lost pages, and ends the transit. */
-UMA_K_FAST void uma_k_abandon_run(uma_heap_t *heap, uint32_t first, uint32_t end, uint64_t losses)
+UMA_K_SLOW void uma_k_abandon_run(uma_heap_t *heap, uint32_t first, uint32_t end, uint64_t losses)
 {
     const uint32_t batch = (uint32_t)losses;
     end = batch + UMA_K_SWAPS_IN_FLIGHT < end ? batch + UMA_K_SWAPS_IN_FLIGHT : end;
@@ -182,7 +182,7 @@ UMA_K_FAST uint32_t uma_k_draw_run(uma_heap_t *heap, uint32_t pages)
 {
     const uint64_t end = uma_k_add64(&heap->pool.run_ceiling, -(uint64_t)pages) - UMA_RUN_BIAS;
     const int is_in_range =
-        end >= pages && end <= (uint64_t)heap->root_words * 64 * UMA_GROUP_PAGES;
+        end >= pages && end <= (uint64_t)heap->cluster_count * 64 * UMA_GROUP_PAGES;
     return is_in_range && uma_k_all_are_listed_free(heap, (uint32_t)end - pages, (uint32_t)end)
                ? (uint32_t)end
                : 0;

@@ -10,8 +10,9 @@
 #include "runs.h"
 
 enum {
-    UMA_K_PICKS = 4,
-    UMA_K_ROUNDS_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
+    UMA_K_PICKS = 12,
+    UMA_K_PICKS_IN_A_LEAF = 2,
+    UMA_K_TRIES_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
     UMA_K_RANKED_BLOCKS = 128
 };
 
@@ -27,6 +28,7 @@ typedef enum uma_k_step {
     UMA_K_GLEAN,     /* among the open pages of a class */
     UMA_K_OPEN_PAGE, /* one is free */
     UMA_K_GROW,      /* in a turn */
+    UMA_K_ROOM_GREW,
     UMA_K_STEPS = UMA_GRAIN
 } uma_k_step_t;
 
@@ -61,16 +63,18 @@ UMA_K_FAST uint32_t uma_k_try_clear_bit(uma_record_t *record, uint32_t blocks, u
     do {
         uint32_t bits[4];
         uma_k_load_four(&record->bits[word], bits);
-        for (uint32_t i = 0; i < 4; i++) {
-            const uint32_t clear =
-                (word + i) * 32 < blocks ? ~bits[i] & uma_word_mask(blocks, word + i) : 0;
+        UMA_ROLLED
+        do {
+            const uint32_t clear = ~bits[0] & uma_word_mask(blocks, word);
             if (clear && rank >= uma_k_count_bits(chosen)) {
                 rank -= uma_k_count_bits(chosen);
                 chosen = clear;
-                chosen_word = word + i;
+                chosen_word = word;
             }
-        }
-        word = (word + 4) * 32 < blocks ? word + 4 : 0;
+            for (uint32_t i = 0; i < 3; i++)
+                bits[i] = bits[i + 1];
+            word = (word + 1) * 32 < blocks ? word + 1 : 0;
+        } while (word % 4);
     } while (word != start && rank >= uma_k_count_bits(chosen));
     if (!chosen)
         return 0;
@@ -109,18 +113,24 @@ UMA_K_FAST uint64_t uma_k_redeem_claim(uma_record_t *record, uint64_t state)
  * Gives UMA_K_DRAW_AGAIN if they come to nothing. */
 UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
 {
+    const uint32_t sharing = uma_k_highest_bit(uma_class_blocks(size_class) / 64 | 1);
+    uint64_t leaf = 0;
+    uint32_t page = 0;
     UMA_ROLLED
     for (uint32_t tries = 0; tries < UMA_K_PICKS; tries++) {
         UMA_FORGET(size_class);
-        const uint32_t sharing = uma_k_highest_bit(uma_class_blocks(size_class) / 64 | 1);
-        const uint32_t page = uma_k_pick(heap, size_class, uma_k_random(uma_k_lane() >> sharing));
+        uint32_t fraction = uma_k_random(uma_k_lane() >> sharing);
+        if (!leaf || tries % UMA_K_PICKS_IN_A_LEAF == 0)
+            page = uma_k_pick_leaf(heap, size_class, &fraction, &leaf);
         if (page == UMA_K_SET_IS_EMPTY)
-            break;
+            return UMA_K_DRAW_AGAIN;
         if (page >= UMA_K_EMPTY_LEAF)
             continue;
+        page = page / 64 * 64 + uma_k_choose_bit(&fraction, leaf);
+        leaf ^= uma_k_bit64(page);
         uma_record_t *record = uma_k_record(heap, page);
         if (!uma_page_is_open(uma_k_load64(&record->state), size_class))
-            return uma_k_outcome(UMA_K_TIDY, size_class, page);
+            continue;
         const uint64_t state = uma_k_add64(&record->state, 1);
         if (uma_page_is_open(state, size_class))
             return uma_k_redeem_claim(record, state);
@@ -128,7 +138,7 @@ UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
         if (outcome != UMA_K_DRAW_AGAIN)
             return outcome;
     }
-    return UMA_K_DRAW_AGAIN;
+    return uma_k_outcome(UMA_K_TIDY, size_class, page);
 }
 
 /* A larger class serves if its blocks are aligned as well as the wanted ones. */
@@ -160,6 +170,11 @@ UMA_K_FAST uint64_t uma_k_look(uma_heap_t *heap, uint32_t size_class, int borrow
     }
 }
 
+UMA_K_FAST uint32_t uma_k_times_run_out(const uma_heap_t *heap, uint32_t size_class)
+{
+    return uma_k_load32(&heap->pool.times_run_out[size_class]);
+}
+
 /* Growing comes before borrowing from a larger class. */
 UMA_K_FAST uint64_t uma_k_survey_alone(uma_heap_t *heap, uint32_t size_class, int is_tired)
 {
@@ -170,10 +185,11 @@ UMA_K_FAST uint64_t uma_k_survey_alone(uma_heap_t *heap, uint32_t size_class, in
     for (uint32_t pass = may_grow && (turn % 2 || is_tired) ? UMA_K_PASSES : 0; pass < UMA_K_PASSES;
          pass++) {
         UMA_FORGET(size_class);
-        const uint32_t now = uma_k_count_transits(heap, pass > 0);
+        const uint32_t now =
+            uma_k_count_transits(heap, pass > 0 && !uma_k_times_run_out(heap, size_class));
         if (now % 2 == 0 && !may_grow &&
             uma_k_load64(&heap->pool.barren[size_class]) == (uint64_t)now + 1)
-            break;
+            return 0;
         if (pass && now == transits && now % 2 == 0) {
             if (!may_grow)
                 uma_k_store64(&heap->pool.barren[size_class], (uint64_t)now + 1);
@@ -183,8 +199,13 @@ UMA_K_FAST uint64_t uma_k_survey_alone(uma_heap_t *heap, uint32_t size_class, in
         const uint64_t outcome = uma_k_look(heap, size_class, !may_grow);
         if (outcome)
             return outcome;
+        if (!may_grow && uma_k_times_run_out(heap, size_class) && (now % 2 || pass))
+            break;
     }
-    return may_grow ? uma_k_outcome(UMA_K_GROW, 0, turn) : 0;
+    if (may_grow)
+        return uma_k_outcome(UMA_K_GROW, 0, turn);
+    uma_k_add32(&heap->pool.times_run_out[size_class], 1);
+    return 0;
 }
 
 /* Says where a block may come from, or gives NULL. One lane surveys for all of its warp that want
@@ -212,15 +233,19 @@ UMA_K_SLOW uint64_t uma_k_open_loose_page(uma_heap_t *heap, uint32_t size_class)
                                   UMA_CHANGED);
 }
 
-/* A lane's *effort* is its size class and what it has tried so far, packed to spare registers. */
+/* A lane's *effort* is its size class and what it has tried so far, packed to spare registers. A
+ * setback is a lap that ended, or a row that could not open. A try is a ticket or a survey. */
 enum {
-    UMA_K_LACKS_A_ROW = 1 << 6, /* its last ticket's row could not open */
-    UMA_K_ROUND = 1 << 8,       /* of searching */
-    UMA_K_MISS = UMA_K_ROUND * UMA_K_ROUNDS,
-    /* After so many missed tickets a lane gleans, replaces full pages, and does without rows. */
-    UMA_K_MISSES_TO_GLEAN = 2,
-    UMA_K_MISSES_TO_URGE = 3,
-    UMA_K_MISSES_TO_INSIST = 24
+    UMA_K_LACKS_A_ROW = 1 << 6, /* after its last ticket */
+    UMA_K_IS_QUIET = 1 << 7,    /* the caller reports a failure, if it is one */
+    UMA_K_SETBACK = 1 << 8,
+    UMA_K_TIME_RUN_OUT = 1 << 12, /* the class's count when this search began, modulo 16 */
+    UMA_K_TRY = 1 << 16,
+    UMA_K_MOST_TICKETS_COUNTED = 16,
+    UMA_K_MOST_TRIES = (1 << 16) - 1,
+    UMA_K_SETBACKS_TO_URGE = 3,
+    UMA_K_SETBACKS_TO_INSIST =
+        UMA_K_TIME_RUN_OUT / UMA_K_SETBACK - 1 /* on a page outside the rows */
 };
 
 UMA_K_FAST uint32_t uma_k_class_of_effort(uint32_t effort)
@@ -229,56 +254,82 @@ UMA_K_FAST uint32_t uma_k_class_of_effort(uint32_t effort)
     return effort % UMA_K_LACKS_A_ROW;
 }
 
-UMA_K_FAST int uma_k_insists(uint32_t effort)
+UMA_K_FAST uint32_t uma_k_setbacks(uint32_t effort)
 {
-    return effort >= UMA_K_MISSES_TO_INSIST * UMA_K_MISS;
+    return effort % UMA_K_TIME_RUN_OUT / UMA_K_SETBACK;
 }
 
-/* Follows an outcome until it is a block, NULL or UMA_K_DRAW_AGAIN. While rows open, or a page is
- * free, tickets share the pages better than this can. */
+UMA_K_FAST int uma_k_insists(uint32_t effort)
+{
+    return uma_k_setbacks(effort) == UMA_K_SETBACKS_TO_INSIST;
+}
+
+UMA_K_FAST uint32_t uma_k_with_times_run_out(const uma_heap_t *heap, uint32_t effort)
+{
+    const uint32_t field = UMA_K_TRY - UMA_K_TIME_RUN_OUT;
+    return (effort & ~field) |
+           (uma_k_times_run_out(heap, uma_k_class_of_effort(effort)) * UMA_K_TIME_RUN_OUT & field);
+}
+
+/* For a lane that has gleaned in vain. Returns an outcome. It is NULL if another lane has found the
+ * class empty during this search, or they would fight over every block that is freed. While a page
+ * is free, tickets share it better than this can. */
+UMA_K_SLOW uint64_t uma_k_widen_search(uma_heap_t *heap, uint32_t effort)
+{
+    if (effort & UMA_K_LACKS_A_ROW && uma_k_with_times_run_out(heap, effort) != effort)
+        return 0;
+    const uint64_t outcome = uma_k_survey(heap, uma_k_class_of_effort(effort),
+                                          effort / UMA_K_TRY % UMA_K_TRIES_BEFORE_GROWTH == 0);
+    if (outcome == UMA_K_OPEN_PAGE && uma_k_insists(effort))
+        return uma_k_open_loose_page(heap, uma_k_class_of_effort(effort));
+    if (uma_k_step_of(outcome) != UMA_K_GROW)
+        return outcome;
+    return uma_k_grow(heap, (uint32_t)(outcome >> 32), 1) ? UMA_K_ROOM_GREW : UMA_K_DRAW_AGAIN;
+}
+
+/* One lane tidies for all that have the same outcome. */
+UMA_K_FAST void uma_k_tidy_together(uma_heap_t *heap, uint64_t outcome)
+{
+    const uint32_t lanes = uma_k_active_lanes();
+    if (!uma_k_rank(uma_k_peers(lanes, outcome ^ (uintptr_t)heap << 8)))
+        uma_k_tidy(heap, uma_k_set_of(outcome), (uint32_t)(outcome >> 32));
+    uma_k_converge(lanes);
+}
+
+/* Follows an outcome until it is a block, NULL or UMA_K_DRAW_AGAIN. */
 UMA_K_FAST uint64_t uma_k_search(uma_heap_t *heap, uint32_t *effort, uint64_t outcome)
 {
+    const int lacks_a_row = (*effort & UMA_K_LACKS_A_ROW) != 0;
     if (outcome == UMA_K_DRAW_AGAIN &&
-        (*effort & UMA_K_LACKS_A_ROW || *effort >= UMA_K_MISSES_TO_GLEAN * UMA_K_MISS))
+        (lacks_a_row || *effort / UMA_K_TRY > uma_k_setbacks(*effort)))
         outcome = uma_k_outcome(UMA_K_GLEAN, uma_k_class_of_effort(*effort), 0);
+    if (lacks_a_row)
+        *effort = uma_k_with_times_run_out(heap, *effort);
     UMA_ROLLED
     for (;;) {
         if (uma_k_step_of(outcome) == UMA_K_GLEAN)
             outcome = uma_k_glean(heap, uma_k_set_of(outcome));
-        if (uma_k_step_of(outcome) == UMA_K_ANNOUNCE_BLOCK ||
-            uma_k_step_of(outcome) == UMA_K_ANNOUNCE)
-            uma_k_announce(heap, uma_k_step_of(outcome) == UMA_K_ANNOUNCE
+        const uint32_t step = uma_k_step_of(outcome);
+        if (step == UMA_K_ANNOUNCE_BLOCK || step == UMA_K_ANNOUNCE)
+            uma_k_announce(heap, step == UMA_K_ANNOUNCE
                                      ? outcome
                                      : outcome / UMA_PAGE_BYTES * UMA_PAGE_BYTES +
                                            (UMA_CHANGED >> UMA_K_NOTICE_SHIFT));
         if (uma_k_step_of(outcome) <= UMA_K_ANNOUNCE_BLOCK)
             return outcome & ~(uint64_t)UMA_K_ANNOUNCE_BLOCK;
-        if (uma_k_step_of(outcome) == UMA_K_TIDY) {
-            const uint32_t lanes = uma_k_active_lanes();
-            if (!uma_k_rank(uma_k_peers(lanes, outcome ^ (uintptr_t)heap << 8)))
-                uma_k_tidy(heap, uma_k_set_of(outcome), (uint32_t)(outcome >> 32));
-            uma_k_converge(lanes);
-        }
-        if (!(*effort & UMA_K_LACKS_A_ROW) && !uma_k_insists(*effort))
-            break;
-        *effort += UMA_K_ROUND;
-        if (*effort % UMA_K_MISS < UMA_K_ROUND)
+        if (uma_k_step_of(outcome) == UMA_K_TIDY)
+            uma_k_tidy_together(heap, outcome);
+        if (*effort / UMA_K_TRY >= UMA_K_MOST_TRIES)
             return 0;
-        outcome = uma_k_survey(heap, uma_k_class_of_effort(*effort),
-                               *effort / UMA_K_ROUND % UMA_K_ROUNDS_BEFORE_GROWTH == 0);
-        if (outcome == UMA_K_OPEN_PAGE && !uma_k_insists(*effort))
-            break;
-        if (outcome == UMA_K_OPEN_PAGE) {
-            outcome = uma_k_open_loose_page(heap, uma_k_class_of_effort(*effort));
-        } else if (uma_k_step_of(outcome) == UMA_K_GROW) {
-            if (uma_k_grow(heap, (uint32_t)(outcome >> 32), 1)) {
-                *effort = uma_k_class_of_effort(*effort);
-                break;
-            }
-            outcome = UMA_K_DRAW_AGAIN;
-        }
+        if (!(*effort & UMA_K_LACKS_A_ROW) && !uma_k_insists(*effort))
+            return UMA_K_DRAW_AGAIN;
+        *effort += UMA_K_TRY;
+        outcome = uma_k_apart(uma_k_widen_search)(heap, *effort);
+        if (outcome == UMA_K_ROOM_GREW)
+            *effort %= UMA_K_SETBACK;
+        if (outcome == UMA_K_ROOM_GREW || outcome == UMA_K_OPEN_PAGE)
+            return UMA_K_DRAW_AGAIN;
     }
-    return UMA_K_DRAW_AGAIN;
 }
 
 #endif

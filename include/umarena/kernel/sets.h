@@ -37,31 +37,26 @@ UMA_K_FAST uint32_t uma_k_stripe(void)
 
 /* ---- From a page's number to its parts. Hear of the page, and acquire, first. ---- */
 
-UMA_K_FAST uint32_t uma_k_root_words(const uma_heap_t *heap)
-{
-    return uma_k_cached_load32(&heap->root_words);
-}
-
 UMA_K_FAST uma_group_t *uma_k_group(uma_heap_t *heap, uint32_t page)
 {
-    return &uma_groups(heap, uma_k_root_words(heap))[page >> UMA_GROUP_SHIFT];
+    return uma_group(heap, page >> UMA_GROUP_SHIFT);
 }
 
 UMA_K_FAST uma_record_t *uma_k_record(uma_heap_t *heap, uint32_t page)
 {
-    return (uma_record_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, page)->records) +
+    return (uma_record_t *)(uintptr_t)uma_k_cached_load64(&uma_k_group(heap, page)->records) +
            page % UMA_GROUP_PAGES;
 }
 
 UMA_K_FAST uint64_t uma_k_page_address(uma_heap_t *heap, uint32_t page)
 {
-    return uma_k_load64(&uma_k_group(heap, page)->address) +
+    return uma_k_cached_load64(&uma_k_group(heap, page)->address) +
            (page % UMA_GROUP_PAGES << UMA_PAGE_SHIFT);
 }
 
 UMA_K_FAST uma_summary_t *uma_k_summary(uma_heap_t *heap, uint32_t page)
 {
-    return (uma_summary_t *)(uintptr_t)uma_k_load64(&uma_k_group(heap, page)->summary);
+    return (uma_summary_t *)(uintptr_t)uma_k_cached_load64(&uma_k_group(heap, page)->summary);
 }
 
 UMA_K_FAST uint64_t *uma_k_leaf(uma_summary_t *summary, uint32_t set, uint32_t page)
@@ -71,7 +66,7 @@ UMA_K_FAST uint64_t *uma_k_leaf(uma_summary_t *summary, uint32_t set, uint32_t p
 
 UMA_K_FAST uint64_t *uma_k_root(uma_heap_t *heap, uint32_t set, uint32_t page)
 {
-    return uma_roots(heap, uma_k_root_words(heap), set) + (page >> UMA_GROUP_SHIFT) / 64;
+    return &uma_cluster(heap, page >> UMA_GROUP_SHIFT)->roots[set];
 }
 
 /* ---- Transits ---- */
@@ -183,19 +178,23 @@ UMA_K_FAST uint64_t uma_k_unlist(uma_heap_t *heap, uint32_t set, uint32_t page, 
 
 /* ---- Looking ---- */
 
-UMA_K_FAST uint32_t uma_k_root_words_in_use(const uma_heap_t *heap)
+UMA_K_FAST uint32_t uma_k_clusters_in_use(const uma_heap_t *heap)
 {
     return (uma_k_load32(&heap->group_count) + 63) / 64;
 }
 
+UMA_K_FAST uint64_t uma_k_roots(uma_heap_t *heap, uint32_t set, uint32_t cluster)
+{
+    return uma_k_load64(&uma_cluster(heap, cluster * 64)->roots[set]);
+}
+
 UMA_K_FAST int uma_k_set_has_pages(uma_heap_t *heap, uint32_t set)
 {
-    const uint64_t *roots = uma_roots(heap, uma_k_root_words(heap), set);
-    const uint32_t words = uma_k_root_words_in_use(heap);
-    uint64_t any = uma_k_load64(roots);
+    const uint32_t clusters = uma_k_clusters_in_use(heap);
+    uint64_t any = uma_k_roots(heap, set, 0);
     UMA_ROLLED
-    for (uint32_t word = 1; word < words; word++)
-        any |= uma_k_load64(&roots[word]);
+    for (uint32_t cluster = 1; cluster < clusters; cluster++)
+        any |= uma_k_roots(heap, set, cluster);
     return any != 0;
 }
 
@@ -212,29 +211,37 @@ UMA_K_FAST uint32_t uma_k_choose_bit(uint32_t *fraction, uint64_t bits)
     return bits ? uma_k_nth_bit64(bits, uma_k_choose(fraction, uma_k_count_bits64(bits))) : 0;
 }
 
-/* A page of the set: the lowest for a fraction of 0, and one at random for a random one. A leaf is
- * empty while another lane is about to prune it. */
-UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction)
+/* The first page of a leaf of the set, whose bits it stores: the lowest leaf for a fraction of 0,
+ * and one at random for a random one. A leaf is empty while another lane is about to prune it. */
+UMA_K_FAST uint32_t uma_k_pick_leaf(uma_heap_t *heap, uint32_t set, uint32_t *fraction,
+                                    uint64_t *leaf)
 {
-    const uint64_t *roots = uma_roots(heap, uma_k_root_words(heap), set);
-    const uint32_t words = uma_k_root_words_in_use(heap);
-    uint32_t word = uma_k_choose(&fraction, words);
-    uint64_t bits = 0;
+    /* Most heaps have one cluster, so its roots are loaded before the count is known. */
+    const uint32_t clusters = uma_k_clusters_in_use(heap);
+    uint64_t bits = uma_k_roots(heap, set, 0);
+    uint32_t cluster = uma_k_choose(fraction, clusters);
     UMA_ROLLED
-    for (uint32_t left = words; left; left--) {
-        bits = uma_k_load64(&roots[word]);
+    for (uint32_t left = clusters > 1 ? clusters : 0; left; left--) {
+        bits = uma_k_roots(heap, set, cluster);
         if (bits)
             break;
-        word = word + 1 < words ? word + 1 : 0;
+        cluster = cluster + 1 < clusters ? cluster + 1 : 0;
     }
     if (!bits)
         return UMA_K_SET_IS_EMPTY;
     uma_k_acquire();
-    uint32_t page = (word * 64 + uma_k_choose_bit(&fraction, bits)) << UMA_GROUP_SHIFT;
+    uint32_t page = (cluster * 64 + uma_k_choose_bit(fraction, bits)) << UMA_GROUP_SHIFT;
     uma_summary_t *summary = uma_k_summary(heap, page);
-    page += 64 * uma_k_choose_bit(&fraction, uma_k_load64(&summary->branches[set]));
-    bits = uma_k_load64(uma_k_leaf(summary, set, page));
-    return page + (bits ? uma_k_choose_bit(&fraction, bits) : UMA_K_EMPTY_LEAF);
+    page += 64 * uma_k_choose_bit(fraction, uma_k_load64(&summary->branches[set]));
+    *leaf = uma_k_load64(uma_k_leaf(summary, set, page));
+    return page + (*leaf ? 0 : UMA_K_EMPTY_LEAF);
+}
+
+UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction)
+{
+    uint64_t leaf = 0;
+    const uint32_t first = uma_k_pick_leaf(heap, set, &fraction, &leaf);
+    return first + uma_k_choose_bit(&fraction, leaf);
 }
 
 #endif

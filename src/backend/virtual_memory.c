@@ -1,0 +1,54 @@
+#include "backend/virtual_memory.h"
+
+#include <umarena/kernel/sizes.h>
+
+#include "backend/backend.h"
+
+static int back(const uma_virtual_memory_t *memory, const uma_gpu_t *gpu, arena_side_t side)
+{
+    unsigned long long backing = 0;
+    int error = uma_cuda.create_backing(&backing, memory->bytes,
+                                        side == ARENA_ON_HOST ? UMA_HOST_LOCATION : gpu->device);
+    if (error)
+        return error;
+    error = uma_cuda.map(memory->address, memory->bytes, backing);
+    /* The mapping keeps it alive. */
+    if (uma_cuda.release_backing(backing))
+        uma_cuda.release_backing(backing);
+    if (error)
+        return error;
+    error = uma_cuda.set_access(memory->address, memory->bytes, gpu->device, true);
+    if (!error && side == ARENA_ON_HOST)
+        error = uma_cuda.set_access(memory->address, memory->bytes, UMA_HOST_LOCATION, true);
+    if (error)
+        uma_cuda.unmap(memory->address, memory->bytes);
+    return error;
+}
+
+int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu,
+                           arena_side_t side)
+{
+    size_t granularity = 0;
+    int error = uma_cuda.granularity(gpu->device, &granularity);
+    if (error)
+        return error;
+    if (granularity < UMA_SEGMENT_ALIGNMENT)
+        granularity = UMA_SEGMENT_ALIGNMENT;
+    uma_virtual_memory_t made = {.bytes = uma_round_up(bytes, granularity)};
+    error = uma_cuda.reserve(&made.address, made.bytes, granularity);
+    if (error)
+        return error;
+    error = back(&made, gpu, side);
+    if (error)
+        uma_cuda.unreserve(made.address, made.bytes);
+    else
+        *memory = made;
+    return error;
+}
+
+void uma_unmap_virtual_memory(const uma_virtual_memory_t *memory)
+{
+    if (uma_cuda.unmap(memory->address, memory->bytes))
+        uma_cuda.unmap(memory->address, memory->bytes);
+    uma_cuda.unreserve(memory->address, memory->bytes);
+}
