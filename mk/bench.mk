@@ -1,5 +1,5 @@
 # make bench                   every benchmark, one after the other
-# make bench-host | bench-kernels | bench-room | bench-transfers [ROWS="word ..."]
+# make bench-host | bench-footprint | bench-kernels | bench-room | bench-transfers [ROWS="word ..."]
 #                              one of them, or only its rows whose names contain a word
 # make bench-chart             draws the rows measured since the last `make bench` began
 # make bench-programs          builds them without running them
@@ -12,7 +12,7 @@
 
 BENCH := $(BUILD)/bench
 BENCH_ROWS := $(BENCH)/rows.tsv
-BENCH_NAMES := host $(if $(filter 1,$(CUDA)),kernels room transfers)
+BENCH_NAMES := host footprint $(if $(filter 1,$(CUDA)),kernels room transfers)
 BENCH_REPORT := $(call objects,tests/bench/report.c)
 BENCH_CONTEST := $(call objects,tests/bench/contest.c)
 
@@ -22,6 +22,10 @@ $(BENCH)/host: $(call objects,$(wildcard tests/bench/host/*.c)) $(BENCH_REPORT) 
 	@mkdir -p $(@D)
 	$(call say,LINK) $(CC) $(CFLAGS) $(ALL_LDFLAGS) $(filter %.o,$^) -L$(BUILD) -lumarena \
 	    -Wl,-rpath,'$$ORIGIN:$$ORIGIN/..' $(SYSTEM_LIBS) -o $@
+
+$(BENCH)/footprint: $(call objects,tests/bench/footprint.c) $(BENCH_REPORT) $(STATIC_LIBRARY)
+	@mkdir -p $(@D)
+	$(call say,LINK) $(CC) $(CFLAGS) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
 # A file that is rewritten only when the make variable of its name changes.
 .PHONY: bench-always
@@ -71,18 +75,18 @@ bench_run = $(if $(filter $(1),$(BENCH_NAMES)), \
     { $(BENCH)/$(1) --rows=$(BENCH_ROWS) $(2) || [ $$? -eq 77 ]; }, \
     echo '$(1): skipped, it needs the CUDA toolkit')
 
-.PHONY: bench bench-programs bench-host bench-kernels bench-room bench-transfers bench-chart
+.PHONY: bench bench-programs bench-host bench-footprint bench-kernels bench-room bench-transfers bench-chart
 bench-programs: $(BENCH_NAMES:%=$(BENCH)/%)
 
 # One recipe, so that -j never runs two at once.
 bench: bench-programs
-	$(if $(ROWS),$(error ROWS picks rows of one program: use bench-host, -kernels, -room or -transfers))
+	$(if $(ROWS),$(error ROWS picks rows of one program: use bench-host or one of its kin))
 	@rm -f $(BENCH_ROWS)
-	@status=0; $(foreach name,host kernels room transfers, \
+	@status=0; $(foreach name,host footprint kernels room transfers, \
 	    $(call bench_run,$(name)) || status=1;) exit $$status
 
 $(BENCH_NAMES:%=bench-%): bench-%: $(BENCH)/%
-bench-host bench-kernels bench-room bench-transfers:
+bench-host bench-footprint bench-kernels bench-room bench-transfers:
 	@$(call bench_run,$(@:bench-%=%),$(ROWS))
 
 bench-chart:

@@ -181,6 +181,8 @@ arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
         call.arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_AS_FAR_AS_POSSIBLE;
     if (!status)
         status = finish_in_place(call.arena, fetch_news_and_settle(call.arena, refill));
+    if (!status)
+        status = uma_release_surplus(call.arena);
     return uma_end(&call, status ? status : uma_report_kernel_failures(call.arena));
 }
 
@@ -197,6 +199,9 @@ static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
     const size_t held = arena->pages->committed;
     arena->pages->reserved_room = uma_pages_for(bytes);
     arena_status_t status = uma_settle(arena, UMA_IN_FULL);
+    /* The room is had, so a failure to release only leaves a segment. */
+    if (!status)
+        uma_release_surplus(arena);
     if (status) {
         const uma_failure_t failure = uma_remember_failure(status);
         arena->pages->reserved_room = before;

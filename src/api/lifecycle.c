@@ -271,6 +271,7 @@ arena_status_t arena_trim(arena_t *arena)
     status = uma_restore_views(call.arena, uma_shrink_room(call.arena));
     if (!status)
         status = uma_release_empty_segments(call.arena, 0);
+    call.arena->pages->peak_demand = 0;
     if (!status && call.arena->backend->discard)
         status = discard_unused_pages(call.arena);
     if (!status)

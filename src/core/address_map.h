@@ -83,6 +83,17 @@ static inline uma_segment_t *uma_own_segment_of(const uma_arena_t *arena, const 
 
 /* The step that can fail comes apart from the one that publishes. */
 arena_status_t uma_map_prepare(const uma_segment_t *segment);
+
+/* The same for memory whose address is not known yet, and which cannot be given up once it is.
+ * Using the spares, for that segment or for NULL, releases those that are not needed. */
+typedef struct uma_spare_leaves {
+    char *first;
+    size_t count;
+} uma_spare_leaves_t;
+
+arena_status_t uma_map_reserve(size_t bytes, uma_spare_leaves_t *spares);
+void uma_map_use_spares(const uma_segment_t *segment, const uma_spare_leaves_t *spares);
+
 void uma_map_add(uma_segment_t *segment);
 void uma_map_remove(uma_segment_t *segment);
 

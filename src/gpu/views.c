@@ -56,7 +56,7 @@ arena_status_t uma_set_segment_view(uma_segment_t *segment, bool open)
 
 arena_status_t uma_set_device_view(uma_arena_t *arena, bool open)
 {
-    for (size_t slot = 0; arena->guarded && slot < arena->slot_count; slot++) {
+    for (size_t slot = 0; slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
         /* Each change costs tens of microseconds, and kernels have no business in a hole. */
         if (!segment || (open && !uma_in_sets(uma_whole_segment(segment), UMA_TAKEN)))

@@ -1,22 +1,21 @@
 #include "pages/growth.h"
 
+#include <string.h>
+
 #include "core/address_map.h"
+#include "gpu/fetch.h"
+#include "gpu/loan.h"
 #include "gpu/scope.h"
 #include "gpu/spans.h"
+#include "gpu/upload.h"
 #include "gpu/views.h"
 #include "pages/holes.h"
+#include "pages/sizing.h"
 #include "platform/nvtx.h"
 #include "platform/os.h"
 #include "platform/sanitizers.h"
 
-enum {
-    ALIGNMENT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT,
-    /* Asking CUDA costs a millisecond or more whatever the size, so its steps start larger. */
-    SMALLEST_HOST_STEP = 64,
-    SMALLEST_GPU_STEP = 512,
-    LARGEST_DOUBLING_STEP = 16384,
-    CACHE_LINE = 64
-};
+enum { ALIGNMENT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT, CACHE_LINE = 64 };
 
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
 {
@@ -80,8 +79,29 @@ static void release_parts(uma_segment_t *segment, uma_context_t context)
     uma_os_unmap(segment, segment->bookkeeping_bytes);
 }
 
+static void enter_segment(uma_segment_t *segment)
+{
+    uma_arena_t *arena = segment->arena;
+    arena->segments[segment->slot] = segment;
+    arena->slot_count = uma_max(arena->slot_count, segment->slot + 1);
+    arena->pages->committed += segment->page_count;
+    uma_add_leak_root(segment->memory.base, segment->memory.bytes);
+    uma_add_leak_root(segment, sizeof *segment); /* it points to the backend's own allocations */
+    uma_map_add(segment);
+}
+
+static void forget_segment(uma_segment_t *segment)
+{
+    uma_map_remove(segment);
+    uma_remove_leak_root(segment->memory.base, segment->memory.bytes);
+    uma_remove_leak_root(segment, sizeof *segment);
+    segment->arena->segments[segment->slot] = NULL;
+    segment->arena->pages->committed -= segment->page_count;
+}
+
 /* Nothing refers to the segment until the last step that can fail has passed. */
-static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages, uint32_t turn)
+static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages, uma_order_t order,
+                                  uint32_t turn)
 {
     uma_segment_t *segment = NULL;
     arena_status_t status = map_bookkeeping(arena, pages, &segment);
@@ -89,6 +109,8 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
         return status;
     segment->slot = slot;
     segment->memory.is_awaited = turn != 0;
+    segment->shortest_run = order.is_wide ? order.pages / UMA_WIDE_SHARE : 0;
+    segment->memory.alignment = order.alignment << UMA_PAGE_SHIFT;
     status = arena->backend->acquire(&segment->memory);
     if (status) {
         uma_os_unmap(segment, segment->bookkeeping_bytes);
@@ -110,22 +132,14 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
         return status;
     }
 
-    arena->segments[slot] = segment;
-    arena->slot_count = uma_max(arena->slot_count, slot + 1);
-    arena->pages->committed += pages;
-    uma_add_hole(arena, uma_pages_at(segment, 0, pages));
-    uma_add_leak_root(segment->memory.base, segment->memory.bytes);
-    uma_add_leak_root(segment, sizeof *segment); /* it points to the backend's own allocations */
-    uma_map_add(segment);
+    uma_add_hole(arena, uma_whole_segment(segment));
+    enter_segment(segment);
     return ARENA_OK;
 }
 
-static void remove_segment(uma_segment_t *segment, uma_context_t context)
+static void retire_segment(uma_segment_t *segment, uma_context_t context)
 {
-    uma_arena_t *arena = segment->arena;
-    uma_map_remove(segment);
-    uma_remove_leak_root(segment->memory.base, segment->memory.bytes);
-    uma_remove_leak_root(segment, sizeof *segment);
+    const uma_arena_t *arena = segment->arena;
     if (segment->gpu && segment->gpu->sanitizer_pool && context == UMA_CONTEXT_ALIVE)
         uma_nvtx.remove_pool(segment->gpu->sanitizer_pool);
     /* ASan's poison would outlive the mapping, and hit the address's next user. */
@@ -134,34 +148,57 @@ static void remove_segment(uma_segment_t *segment, uma_context_t context)
              uma_next_extent(arena, (uma_filter_t){.any = UMA_ONCE_USED}, &worn) &&
              worn.segment == segment;)
             uma_reveal(uma_extent_address(worn), uma_extent_bytes(worn));
-    arena->segments[segment->slot] = NULL;
-    arena->pages->committed -= segment->page_count;
-    release_parts(segment, context);
+    forget_segment(segment);
 }
 
 void uma_release_all_segments(uma_arena_t *arena, uma_context_t context)
 {
-    for (size_t slot = 0; slot < arena->slot_count; slot++)
-        if (arena->segments[slot])
-            remove_segment(arena->segments[slot], context);
+    for (size_t slot = 0; slot < arena->slot_count; slot++) {
+        uma_segment_t *segment = arena->segments[slot];
+        if (!segment)
+            continue;
+        retire_segment(segment, context);
+        release_parts(segment, context);
+    }
+}
+
+static arena_status_t release_if_empty(uma_segment_t *segment)
+{
+    uma_arena_t *arena = segment->arena;
+    if (!uma_is_empty(segment) || (segment->gpu && segment->gpu->is_named))
+        return ARENA_OK;
+    const arena_status_t status = segment->gpu ? uma_withdraw_span(segment) : ARENA_OK;
+    if (status)
+        return status;
+    uma_take_from_hole(arena, uma_whole_segment(segment), uma_whole_segment(segment));
+    retire_segment(segment, UMA_CONTEXT_ALIVE);
+    /* CUDA waits for every kernel here, and one of them may be waiting for memory. */
+    uma_lend(arena);
+    release_parts(segment, UMA_CONTEXT_ALIVE);
+    uma_reclaim(arena);
+    return ARENA_OK;
 }
 
 arena_status_t uma_release_empty_segments(uma_arena_t *arena, size_t larger_than)
 {
-    for (size_t slot = 0; slot < arena->slot_count; slot++) {
+    arena_status_t status = ARENA_OK;
+    for (size_t slot = 0; !status && slot < arena->slot_count; slot++)
+        if (arena->segments[slot] && arena->segments[slot]->page_count > larger_than)
+            status = release_if_empty(arena->segments[slot]);
+    return status;
+}
+
+arena_status_t uma_release_surplus(uma_arena_t *arena)
+{
+    arena_status_t status = ARENA_OK;
+    for (size_t slot = 0; !status && slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
-        if (!segment || segment->page_count <= larger_than ||
-            uma_hole_at(segment, 0).end != segment->page_count ||
-            (segment->gpu && segment->gpu->is_named))
+        if (!segment || !segment->is_surplus)
             continue;
-        const arena_status_t status = segment->gpu ? uma_withdraw_span(segment) : ARENA_OK;
-        if (status)
-            return status;
-        const uma_extent_t whole = uma_hole_at(segment, 0);
-        uma_take_from_hole(arena, whole, whole);
-        remove_segment(segment, UMA_CONTEXT_ALIVE);
+        segment->is_surplus = false;
+        status = release_if_empty(segment);
     }
-    return ARENA_OK;
+    return status;
 }
 
 /* Memory is mapped lazily, so the system would grant more than it has and kill the process later.
@@ -198,19 +235,10 @@ arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
                     UMA_BYTES(uma_os_memory_bytes()));
 }
 
-/* Doubles what the host uses, and past 8 GiB adds an eighth. */
-static size_t step_for(const uma_arena_t *arena)
-{
-    const size_t held = arena->pages->committed;
-    const size_t kernels = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNELS});
-    const size_t step = uma_min(held - uma_min(held, uma_max(kernels, uma_wanted_room(arena))),
-                                uma_max(LARGEST_DOUBLING_STEP, held / 8));
-    return uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
-}
-
-static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages, size_t preferred, uint32_t turn,
+static arena_status_t try_to_grow(uma_arena_t *arena, uma_order_t order, uint32_t turn,
                                   uma_segment_t **added)
 {
+    const size_t pages = order.pages;
     size_t slot = 0;
     while (slot < UMA_MAX_SEGMENTS && arena->segments[slot])
         slot++;
@@ -222,47 +250,178 @@ static arena_status_t try_to_grow(uma_arena_t *arena, size_t pages, size_t prefe
                         "%s has all its %d segments, as memory came only in small pieces: free "
                         "memory elsewhere and call arena_trim()",
                         arena->title, UMA_MAX_SEGMENTS);
-    size_t step = uma_round_up(uma_max(preferred, pages), ALIGNMENT_PAGES);
+    size_t step = uma_round_up(uma_max(order.preferred, pages), ALIGNMENT_PAGES);
     for (step = uma_min(step, uma_pages_left(arena));; step = uma_max(pages, step / 2)) {
-        const arena_status_t status = add_segment(arena, slot, step, turn);
+        const arena_status_t status = add_segment(arena, slot, step, order, turn);
         *added = arena->segments[slot];
         if (status != ARENA_ERR_OUT_OF_MEMORY || step == pages)
             return status;
     }
 }
 
-static arena_status_t grow(uma_arena_t *arena, size_t pages, size_t preferred)
+/* While kernels' records await upload, their segments must stay. A failure to release only leaves
+ * less to grow into. */
+static bool make_way(uma_arena_t *arena)
+{
+    const size_t held = arena->pages->committed;
+    return !arena->gpu->kernels.upload_pending && !uma_release_empty_segments(arena, 0) &&
+           arena->pages->committed < held;
+}
+
+static bool is_within_cap(const uma_arena_t *arena, size_t pages)
+{
+    return pages <= arena->max_bytes >> UMA_PAGE_SHIFT;
+}
+
+arena_status_t uma_grow(uma_arena_t *arena, uma_order_t order)
 {
     uma_gpu_scope_t scope;
     uma_segment_t *added = NULL;
     arena_status_t status = uma_gpu_enter(arena, &scope);
+    /* During a trip, only a refusal is worth the wait for the program's kernels. */
+    const bool is_on_trip = uma_has_gpu(arena) && arena->owner != ARENA_ON_HOST;
+    if (!status && !is_on_trip && uma_is_over_budget(arena, order.preferred))
+        make_way(arena);
     if (!status)
-        status = try_to_grow(arena, pages, preferred, 0, &added);
-    /* Empty segments that are each too small may make way for one that is not. While kernels'
-     * records await upload, their segments must stay. */
-    if (status == ARENA_ERR_OUT_OF_MEMORY && pages <= arena->max_bytes >> UMA_PAGE_SHIFT &&
-        !arena->gpu->kernels.upload_pending) {
-        const size_t held = arena->pages->committed;
-        if (!uma_release_empty_segments(arena, 0) && arena->pages->committed < held)
-            status = try_to_grow(arena, pages, preferred, 0, &added);
-    }
+        status = try_to_grow(arena, order, 0, &added);
+    if (status == ARENA_ERR_OUT_OF_MEMORY && is_within_cap(arena, order.pages) && make_way(arena))
+        status = try_to_grow(arena, order, 0, &added);
     return uma_gpu_leave(arena, &scope, status);
 }
 
-arena_status_t uma_grow(uma_arena_t *arena, size_t pages)
+/* For growth that may not wait for the GPU. */
+static arena_status_t grow_past_surplus(uma_arena_t *arena, uma_order_t order, uint32_t turn,
+                                        uma_segment_t **added)
 {
-    return grow(arena, pages, step_for(arena));
+    uma_note_demand(arena, order.is_wide ? order.pages : order.preferred);
+    const bool is_over = uma_is_over_budget(arena, order.preferred);
+    const arena_status_t status = try_to_grow(arena, order, turn, added);
+    if (is_over || status == ARENA_ERR_OUT_OF_MEMORY)
+        UMA_EACH_SEGMENT (whole, arena)
+            whole.segment->is_surplus |= whole.segment != *added && uma_is_empty(whole.segment);
+    return status;
 }
 
-/* The first segment has a little over, so that a small program needs no other. */
 arena_status_t uma_grow_for_room(uma_arena_t *arena, size_t pages)
 {
-    return grow(arena, pages, arena->pages->committed ? step_for(arena) : pages + ALIGNMENT_PAGES);
+    const uma_order_t order = {.pages = pages, .preferred = uma_step_for_room(arena, pages)};
+    uma_gpu_scope_t scope;
+    uma_segment_t *added = NULL;
+    const arena_status_t status = uma_gpu_enter(arena, &scope);
+    return uma_gpu_leave(arena, &scope,
+                         status ? status : grow_past_surplus(arena, order, 0, &added));
 }
 
-/* Releases nothing to make way, as cudaFree would wait for the kernel. */
 arena_status_t uma_grow_for_kernel(uma_arena_t *arena, size_t pages, size_t preferred,
                                    uint32_t turn, uma_segment_t **added)
 {
-    return try_to_grow(arena, pages, preferred, turn, added);
+    const uma_order_t order = {.pages = pages,
+                               .preferred = uma_step_for_kernel(arena, pages, preferred),
+                               .is_wide = uma_is_huge(pages)};
+    return grow_past_surplus(arena, order, turn, added);
+}
+
+/* ---- Regrowing ---- */
+
+/* The backend loses the device's copy, and the kernels' tables start afresh. */
+static bool may_regrow(uma_segment_t *segment)
+{
+    const uma_arena_t *arena = segment->arena;
+    if (!arena->backend->regrow || uma_in_sets(uma_whole_segment(segment), UMA_CLOSED))
+        return false;
+    return !segment->gpu || (!segment->gpu->is_named && !arena->gpu->kernels.upload_pending &&
+                             uma_records_are_current(arena));
+}
+
+/* The run keeps its place, and the rest of `larger` becomes a hole. */
+static void move_run(uma_extent_t run, uma_segment_t *larger)
+{
+    const uma_extent_t rest = uma_hole_at(run.segment, run.end);
+    if (rest.segment)
+        uma_take_from_hole(larger->arena, rest, rest);
+    memcpy(larger->sets, run.segment->sets,
+           (run.segment->page_count / 64 + 1) * sizeof *larger->sets);
+    uma_remove_from_sets(uma_whole_segment(larger), UMA_PROMISED);
+    uma_add_hole(larger->arena, (uma_extent_t){larger, run.end, larger->page_count});
+}
+
+/* The block has moved, so there is no way back. What fails here, the next hand-over does. */
+static void show_regrown(uma_segment_t *segment)
+{
+    segment->gpu->span.base = (uintptr_t)segment->memory.base;
+    uma_set_segment_view(segment, false);
+    if (uma_publish_span(segment)) {
+        uma_entrust_span(segment, UINT32_MAX);
+        uma_take_authority(segment->arena);
+    }
+}
+
+/* All that can fail comes before the backend's step. The old segment is forgotten meanwhile, as its
+ * page numbers are wanted, and another arena may get its addresses at once. */
+static arena_status_t replace_segment(uma_extent_t run, size_t pages, uma_segment_t **made)
+{
+    uma_segment_t *old = run.segment, *larger = NULL;
+    arena_status_t status = map_bookkeeping(old->arena, pages, &larger);
+    if (!larger)
+        return status;
+    larger->slot = old->slot;
+    forget_segment(old);
+    uma_spare_leaves_t leaves;
+    status = uma_map_reserve(larger->memory.bytes, &leaves);
+    if (!status && larger->gpu)
+        status = uma_make_span(larger);
+    if (!status)
+        status = old->arena->backend->regrow(&old->memory, &larger->memory);
+    uma_map_use_spares(status ? NULL : larger, &leaves);
+    if (!status) {
+        move_run(run, larger);
+        if (larger->gpu)
+            show_regrown(larger);
+        *made = larger;
+    }
+    uma_segment_t *spent = status ? larger : old;
+    enter_segment(status ? old : larger);
+    if (spent->gpu)
+        uma_release_span(spent);
+    uma_os_unmap(spent, spent->bookkeeping_bytes);
+    return status;
+}
+
+/* A quarter more each time keeps the cost linear. */
+static arena_status_t try_to_regrow(uma_extent_t run, size_t pages, uma_segment_t **made)
+{
+    const uma_segment_t *segment = run.segment;
+    const size_t held = segment->page_count, most = held + uma_pages_left(segment->arena);
+    arena_status_t status = uma_require_growth_fits(segment->arena, pages - held);
+    if (status)
+        return status;
+    size_t size = uma_min(uma_round_up(uma_max(pages, held + held / 4), ALIGNMENT_PAGES), most);
+    for (;; size = pages + (size - pages) / 2) {
+        status = replace_segment(run, size, made);
+        if (status != ARENA_ERR_OUT_OF_MEMORY || size == pages)
+            return status;
+    }
+}
+
+uma_segment_t *uma_regrow(uma_extent_t run, size_t pages)
+{
+    uma_segment_t *segment = run.segment;
+    uma_arena_t *arena = segment->arena;
+    UMA_ASSERT(pages > segment->page_count && run.first == 0);
+    if (!may_regrow(segment) || !is_within_cap(arena, pages))
+        return NULL;
+    uma_gpu_scope_t scope;
+    uma_segment_t *larger = NULL;
+    arena_status_t status = uma_gpu_enter(arena, &scope);
+    uma_note_demand(arena, pages - run.end);
+    if (!status && uma_is_over_budget(arena, uma_max(pages - segment->page_count, pages / 4)))
+        make_way(arena);
+    if (!status)
+        status = try_to_regrow(run, pages, &larger);
+    if (status == ARENA_ERR_OUT_OF_MEMORY && make_way(arena))
+        status = try_to_regrow(run, pages, &larger);
+    if (larger)
+        larger->shortest_run = pages / UMA_WIDE_SHARE;
+    uma_gpu_leave(arena, &scope, status);
+    return larger;
 }

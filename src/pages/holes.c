@@ -61,8 +61,9 @@ void uma_take_from_hole(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part
     list_hole(arena, (uma_extent_t){hole.segment, part.end, hole.end});
 }
 
+/* Looks only in segments that admit a run of `admitted` pages. */
 static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t alignment,
-                                  size_t max_probes)
+                                  size_t admitted, size_t max_probes)
 {
     const uma_page_t *best = NULL;
     for (size_t list = list_for(pages); !best && list < UMA_HOLE_LISTS; list++) {
@@ -70,7 +71,8 @@ static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t
         for (const uma_page_t *hole = arena->pages->holes[list]; hole && probes++ < max_probes;
              hole = hole->next) {
             const size_t lead = uma_lead_to_alignment(extent_of(hole), alignment);
-            if (hole->pages >= lead + pages && (!best || hole->pages < best->pages))
+            if (hole->pages >= lead + pages && hole->segment->shortest_run <= admitted &&
+                (!best || hole->pages < best->pages))
                 best = hole;
             if (best && best->pages == pages)
                 break;
@@ -82,14 +84,25 @@ static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t
 /* The full search is linear, but runs only when the alternative is to grow. */
 uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment)
 {
-    const uma_page_t *hole = best_fit(arena, pages, alignment, QUICK_PROBES);
-    return extent_of(hole ? hole : best_fit(arena, pages, alignment, SIZE_MAX));
+    const uma_page_t *hole = best_fit(arena, pages, alignment, pages, QUICK_PROBES);
+    return extent_of(hole ? hole : best_fit(arena, pages, alignment, pages, SIZE_MAX));
 }
 
-uma_extent_t uma_largest_hole(const uma_arena_t *arena)
+uma_extent_t uma_fitting_ordinary_hole(const uma_arena_t *arena, size_t pages)
 {
-    size_t list = UMA_HOLE_LISTS - 1;
-    while (list && !arena->pages->holes[list])
-        list--;
-    return extent_of(arena->pages->holes[list]);
+    return extent_of(best_fit(arena, pages, 1, 0, SIZE_MAX));
+}
+
+uma_extent_t uma_any_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment)
+{
+    return extent_of(best_fit(arena, pages, alignment, SIZE_MAX, SIZE_MAX));
+}
+
+uma_extent_t uma_largest_ordinary_hole(const uma_arena_t *arena)
+{
+    for (size_t list = UMA_HOLE_LISTS; list-- > 0;)
+        for (const uma_page_t *hole = arena->pages->holes[list]; hole; hole = hole->next)
+            if (!uma_is_wide(hole->segment))
+                return extent_of(hole);
+    return (uma_extent_t){0};
 }

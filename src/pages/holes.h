@@ -10,10 +10,18 @@ void uma_add_hole(uma_arena_t *arena, uma_extent_t extent);
 /* Takes `part` out of the hole that holds it. */
 void uma_take_from_hole(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part);
 
-/* Each gives a NULL segment if there is no such hole. `alignment` is in pages. */
+/* Each gives a NULL segment if there is no such hole. `alignment` is in pages. The first passes
+ * over segments that are kept for longer runs, and an ordinary hole lies in no wide segment. */
 uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment);
-uma_extent_t uma_largest_hole(const uma_arena_t *arena);
+uma_extent_t uma_fitting_ordinary_hole(const uma_arena_t *arena, size_t pages);
+uma_extent_t uma_largest_ordinary_hole(const uma_arena_t *arena);
+uma_extent_t uma_any_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment);
 uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first);
+
+static inline bool uma_is_empty(uma_segment_t *segment)
+{
+    return uma_hole_at(segment, 0).end == segment->page_count;
+}
 
 /* How many of the hole's pages lie before the first that is aligned to so many. */
 static inline size_t uma_lead_to_alignment(uma_extent_t hole, size_t alignment)

@@ -2,6 +2,7 @@
 
 #include "pages/growth.h"
 #include "pages/holes.h"
+#include "pages/sizing.h"
 #include "platform/sanitizers.h"
 
 void uma_add_to_room(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part)
@@ -42,20 +43,23 @@ static size_t wanted_stretch(const uma_arena_t *arena, uma_refill_t refill, size
 {
     if (refill == UMA_IN_FULL)
         return wanted;
-    const size_t half = pages_in_holes(arena) < 2 * wanted ? wanted / 2 : 0;
+    const size_t ordinary =
+        uma_pages_by_width(arena, 0, false) - uma_pages_by_width(arena, UMA_TAKEN, false);
+    const size_t half = ordinary < 2 * wanted ? wanted / 2 : 0;
     return uma_min(wanted, uma_max(arena->pages->widest_run, half));
 }
 
-/* uma_largest_hole is exact only to within a step of size, so it may miss the one long stretch. */
+/* uma_largest_ordinary_hole is exact only to within a step of size, so it may miss the one long
+ * stretch. */
 static uma_extent_t next_hole(const uma_arena_t *arena, size_t missing, size_t stretch)
 {
-    const uma_extent_t enough = uma_fitting_hole(arena, missing, 1);
+    const uma_extent_t enough = uma_fitting_ordinary_hole(arena, missing);
     if (enough.segment)
         return enough;
-    const uma_extent_t large = uma_largest_hole(arena);
+    const uma_extent_t large = uma_largest_ordinary_hole(arena);
     if (arena->pages->room || uma_extent_pages(large) >= stretch)
         return large;
-    const uma_extent_t longer = uma_fitting_hole(arena, stretch, 1);
+    const uma_extent_t longer = uma_fitting_ordinary_hole(arena, stretch);
     return longer.segment ? longer : large;
 }
 
@@ -63,7 +67,7 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
 {
     arena_status_t status = ARENA_OK;
     const size_t stretch = refill == UMA_FROM_HOLES ? 0 : wanted_stretch(arena, refill, wanted);
-    if (stretch && !uma_fitting_hole(arena, stretch, 1).segment) {
+    if (stretch && !uma_fitting_ordinary_hole(arena, stretch).segment) {
         status = uma_grow_for_room(arena, wanted);
         if (status == ARENA_ERR_OUT_OF_MEMORY && stretch < wanted)
             status = uma_grow_for_room(arena, stretch);
@@ -90,13 +94,28 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
     return status;
 }
 
+/* Wide segments are the last resort, and stay wide: the next arrangement may do without them. */
+static arena_status_t fill_from_anywhere(uma_arena_t *arena, uma_refill_t refill, size_t wanted)
+{
+    const arena_status_t status = fill(arena, refill, wanted);
+    while (status == ARENA_ERR_OUT_OF_MEMORY && arena->pages->room < wanted) {
+        uma_extent_t hole = uma_any_fitting_hole(arena, wanted - arena->pages->room, 1);
+        if (!hole.segment)
+            hole = uma_any_fitting_hole(arena, 1, 1);
+        if (!hole.segment)
+            return status;
+        take(arena, hole, wanted);
+    }
+    return status == ARENA_ERR_OUT_OF_MEMORY ? ARENA_OK : status;
+}
+
 static arena_status_t take_in_full(uma_arena_t *arena)
 {
     const size_t wanted = uma_wanted_room(arena);
     arena_status_t status =
         uma_require_growth_fits(arena, wanted - uma_min(wanted, pages_in_holes(arena)));
     if (!status)
-        status = fill(arena, UMA_IN_FULL, wanted);
+        status = fill_from_anywhere(arena, UMA_IN_FULL, wanted);
     if (status)
         give_back(arena);
     return status;
@@ -107,8 +126,9 @@ arena_status_t uma_arrange_room(uma_arena_t *arena, uma_refill_t refill)
     give_back(arena);
     if (refill == UMA_IN_FULL)
         return take_in_full(arena);
-    const arena_status_t status =
-        refill == UMA_NO_ROOM ? ARENA_OK : fill(arena, refill, uma_wanted_room(arena));
+    const arena_status_t status = refill == UMA_NO_ROOM
+                                      ? ARENA_OK
+                                      : fill_from_anywhere(arena, refill, uma_wanted_room(arena));
     if (refill == UMA_FOR_A_LAUNCH)
         fill(arena, UMA_FROM_HOLES, arena->pages->recent_demand);
     return status == ARENA_ERR_OUT_OF_MEMORY ? ARENA_OK : status;
@@ -121,5 +141,5 @@ bool uma_room_needs_arranging(const uma_arena_t *arena, uma_refill_t refill)
         return refill != UMA_FROM_HOLES;
     if (refill != UMA_FOR_A_LAUNCH)
         return room > wanted;
-    return room < arena->pages->recent_demand && uma_largest_hole(arena).segment;
+    return room < arena->pages->recent_demand && uma_largest_ordinary_hole(arena).segment;
 }

@@ -10,9 +10,6 @@
 arena_status_t uma_place_pages(uma_arena_t *arena, size_t count, size_t alignment,
                                uma_extent_t *hole, uma_extent_t *pages);
 
-/* Whether a block is of a MiB or more, and no hole would take it. */
-bool uma_large_block_needs_growth(const uma_arena_t *arena, size_t bytes);
-
 /* Whether the host's run can have `count` pages without a copy. If those are more, a hole with the
  * rest then follows *run, which may have moved with its segment. */
 bool uma_prepare_resize(uma_extent_t *run, size_t count);

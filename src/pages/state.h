@@ -6,6 +6,21 @@
 
 enum { UMA_HOLE_LISTS = 112 };
 
+/* A run of 16 MiB or more is *huge*, and a segment made for one is *wide*. Its `shortest_run` is a
+ * quarter of that run, and anything shorter stays out while there is other memory to be had: one
+ * small survivor would keep the whole segment from being released. */
+enum { UMA_HUGE_PAGES = 256, UMA_WIDE_SHARE = 4 };
+
+static inline bool uma_is_huge(size_t pages)
+{
+    return pages >= UMA_HUGE_PAGES;
+}
+
+static inline bool uma_is_wide(const uma_segment_t *segment)
+{
+    return segment->shortest_run != 0;
+}
+
 /* Only the pages at the ends of a hole use theirs. */
 typedef struct uma_page {
     struct uma_page *next, *previous; /* among holes */
@@ -15,7 +30,8 @@ typedef struct uma_page {
 } uma_page_t;
 
 typedef struct uma_pages_state {
-    size_t committed; /* the pages of all segments */
+    size_t committed;   /* the pages of all segments */
+    size_t peak_demand; /* the most pages taken or asked for at a growth since the last trim */
     uma_page_t *holes[UMA_HOLE_LISTS];
 
     /* All in pages. */

@@ -9,6 +9,7 @@
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "pages/kernel_room.h"
+#include "pages/sizing.h"
 #include "settle/shortfall.h"
 
 /* In pages: 32 MiB, 128 MiB and 1 GiB. */
@@ -36,20 +37,24 @@ bool uma_kernel_is_asking(const uma_arena_t *arena)
 
 /* Each wait stalls the whole launch, and each step may go unused. So the kernels' pages double
  * while they are few, then grow by half, and past 8 GiB by an eighth. Runs of one size fill it
- * exactly. */
+ * exactly. Huge runs count apart, so that one of them gets just what it needs. */
 static size_t step_for(const uma_arena_t *arena, size_t pages)
 {
-    const size_t held = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNELS});
+    const size_t held = uma_pages_by_width(arena, UMA_KERNELS, uma_is_huge(pages));
     size_t step = uma_max(uma_min(held, LARGEST_DOUBLING), uma_min(held / 2, LARGEST_HALF));
-    step = uma_max(uma_max(step, held / 8), SMALLEST_STEP);
-    return (step + pages - 1) / pages * pages;
+    step = uma_max(step, held / 8);
+    if (uma_is_huge(pages))
+        return uma_max(step / pages, 1) * pages;
+    return (uma_max(step, SMALLEST_STEP) + pages - 1) / pages * pages;
 }
 
-static uma_extent_t longest_grantable(const uma_arena_t *arena)
+/* Among the segments that admit a run of `admitted` pages. */
+static uma_extent_t longest_grantable(const uma_arena_t *arena, size_t admitted)
 {
     uma_extent_t longest = {0};
     for (uma_extent_t pages = {0}; uma_next_extent(arena, grantable, &pages);)
-        if (uma_extent_pages(pages) > uma_extent_pages(longest))
+        if (pages.segment->shortest_run <= admitted &&
+            uma_extent_pages(pages) > uma_extent_pages(longest))
             longest = pages;
     return longest;
 }
@@ -78,30 +83,57 @@ static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_
     return ARENA_OK;
 }
 
+static arena_status_t grant_holes(uma_arena_t *arena, uma_grant_t *grant, uma_extent_t longest,
+                                  size_t pages, size_t step)
+{
+    const size_t goal = arena->pages->room + step;
+    const arena_status_t status = grant_stretch(arena, grant, longest, step);
+    for (uma_extent_t more = {0}; !status && arena->pages->room < goal &&
+                                  grant->stretch_count < UMA_MAX_STRETCHES - 1 &&
+                                  uma_next_extent(arena, grantable, &more);)
+        if (uma_extent_pages(more) >= pages && more.segment->shortest_run <= pages)
+            grant_stretch(arena, grant, more, goal - arena->pages->room);
+    return status;
+}
+
+/* All of a new segment joins the room, as no block of the host's may lie in it before kernels know
+ * it. Of a wide one they are told only whole runs, or small pages would settle in the rest. */
+static arena_status_t grant_segment(uma_arena_t *arena, uma_grant_t *grant, uma_segment_t *segment,
+                                    size_t pages)
+{
+    grant->span = segment->gpu->span;
+    grant->slot = (uint32_t)segment->slot;
+    const arena_status_t status = grant_stretch(arena, grant, uma_whole_segment(segment), SIZE_MAX);
+    if (!status && uma_is_wide(segment))
+        grant->stretches[0].pages -= (uint32_t)(segment->page_count % pages);
+    return status;
+}
+
 static arena_status_t grant_pages(uma_arena_t *arena, uma_grant_t *grant, size_t pages,
                                   uint32_t turn)
 {
     uma_return_idle_pages(arena);
-    const size_t step = step_for(arena, pages), goal = arena->pages->room + step;
-    const uma_extent_t longest = longest_grantable(arena);
-    if (uma_extent_pages(longest) >= pages) {
-        const arena_status_t status = grant_stretch(arena, grant, longest, step);
-        for (uma_extent_t more = {0}; !status && arena->pages->room < goal &&
-                                      grant->stretch_count < UMA_MAX_STRETCHES &&
-                                      uma_next_extent(arena, grantable, &more);)
-            if (uma_extent_pages(more) >= pages)
-                grant_stretch(arena, grant, more, goal - arena->pages->room);
-        return status;
-    }
-    /* All of a new segment is granted, as no block of the host's may lie in it before kernels know
-     * it. */
+    const size_t step = step_for(arena, pages);
+    uma_extent_t longest = longest_grantable(arena, pages);
+    if (uma_extent_pages(longest) >= pages)
+        return grant_holes(arena, grant, longest, pages, step);
     uma_segment_t *segment = NULL;
     const arena_status_t status = uma_grow_for_kernel(arena, pages, step, turn, &segment);
-    if (status)
+    if (!status)
+        return grant_segment(arena, grant, segment, pages);
+    longest = longest_grantable(arena, SIZE_MAX);
+    if (status != ARENA_ERR_OUT_OF_MEMORY || uma_extent_pages(longest) < pages)
         return status;
-    grant->span = segment->gpu->span;
-    grant->slot = (uint32_t)segment->slot;
-    return grant_stretch(arena, grant, uma_whole_segment(segment), SIZE_MAX);
+    return grant_holes(arena, grant, longest, pages, step);
+}
+
+/* Kernels take small pages upwards from the start of the first stretch, and runs downwards from its
+ * end. An empty one, where the real one ends, leads only runs there. */
+static void keep_small_pages_out(uma_grant_t *grant)
+{
+    const uma_stretch_t first = grant->stretches[0];
+    grant->stretches[grant->stretch_count++] = first;
+    grant->stretches[0] = (uma_stretch_t){first.first + first.pages, 0};
 }
 
 void uma_answer_kernel(uma_arena_t *arena)
@@ -123,6 +155,8 @@ void uma_answer_kernel(uma_arena_t *arena)
                           "a kernel ran after a hand-over had failed: repeat that call first");
     if (!status)
         status = grant_pages(arena, grant, pages, (uint32_t)(request >> 32));
+    if (!status && uma_is_huge(pages))
+        keep_small_pages_out(grant);
     /* Going back to this thread's first device would make a context there. */
     scope.cuda.previous_device = -1;
     if (uma_gpu_leave(arena, &scope, status)) {

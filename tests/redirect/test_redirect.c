@@ -81,7 +81,7 @@ static void aligned_calls_align(void **state)
     (void)state;
     const size_t unit = (size_t)getpagesize();
     const volatile size_t odd_alignment = 48;
-    for (size_t alignment = sizeof(void *); alignment <= 1 << 20; alignment *= 2) {
+    for (size_t alignment = sizeof(void *); alignment <= 1 << 24; alignment *= 2) {
         void *block = NULL;
         assert_int_equal(posix_memalign(&block, alignment, 100), 0);
         expect_block(aligned_alloc(alignment, alignment), alignment, alignment);

@@ -66,6 +66,8 @@ static field_t sow(size_t pages, pattern_t is_used, bool soil_the_rest)
     field.start = arena_aligned_alloc(field.arena, 2 * MIB, pages * PAGE);
     assert_non_null(field.start);
     arena_free(field.arena, field.start);
+    /* Or the segment would be kept for huge blocks. */
+    uma_segment_of(field.start)->shortest_run = 0;
     /* Blocks elsewhere only fill other holes. */
     batch_t *batch = field.batch = new_batch(field.arena, pages, PAGE);
     void **unwanted = calloc(stats_of(field.arena).committed_bytes / PAGE, sizeof *unwanted);

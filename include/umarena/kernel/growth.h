@@ -82,7 +82,8 @@ UMA_K_SLOW void uma_k_install_groups(uma_heap_t *heap)
     uma_k_max32(&heap->group_count, first + count);
 }
 
-/* The longest stretch comes last, and becomes the fresh one. False after that. */
+/* The longest stretch comes last, and becomes the fresh one unless it is empty. False after that.
+ */
 UMA_K_SLOW int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
 {
     const uma_grant_t *grant = &heap->growth.mailbox->grant;
@@ -94,12 +95,13 @@ UMA_K_SLOW int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
     uma_k_begin_transit(heap);
     uma_k_list_free_stretch(heap, first, end);
     uma_k_end_transit(heap);
-    if (left == 1) {
+    if (left == 1 && first != end) {
         uma_k_store64(&heap->pool.next_page, (uint64_t)end << 32 | first);
         uma_k_store32(&heap->pool.spent_end, 0);
         uma_k_store32(&heap->pool.fresh_end, end);
-        uma_k_store64(&heap->pool.run_ceiling, UMA_RUN_BIAS + end);
     }
+    if (left == 1)
+        uma_k_store64(&heap->pool.run_ceiling, UMA_RUN_BIAS + end);
     return left > 1;
 }
 
