@@ -1,4 +1,6 @@
 /* What the host spends on the bookkeeping of kernels' blocks. */
+#include <algorithm>
+#include <random>
 #include <thread>
 #include <vector>
 
@@ -43,7 +45,7 @@ typedef struct freeing_cost {
 } freeing_cost_t;
 
 /* The pages come to the host before the clock starts. Once empty, they do not travel back. */
-static freeing_cost_t time_frees(arena_t *arena, unsigned thread_count)
+static freeing_cost_t time_frees(arena_t *arena, unsigned thread_count, bool scattered)
 {
     const device_table<void *> table(BLOCKS);
     std::vector<void *> blocks(BLOCKS);
@@ -53,6 +55,8 @@ static freeing_cost_t time_frees(arena_t *arena, unsigned thread_count)
         cudaMemcpy(blocks.data(), table.items, BLOCKS * sizeof(void *), cudaMemcpyDeviceToHost));
     require_ok(arena_to_host(arena, 0));
     require_live_blocks(arena, BLOCKS);
+    if (scattered)
+        std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(thread_count));
 
     const size_t share = BLOCKS / thread_count;
     std::vector<std::thread> threads;
@@ -73,17 +77,28 @@ static freeing_cost_t time_frees(arena_t *arena, unsigned thread_count)
     return {(settled - start) * 1e6 / BLOCKS, (settled - freed) * 1e6 / BLOCKS};
 }
 
-void free_on_host(const turn_t *turn, double *figures)
+static void compare_frees(const turn_t *turn, bool scattered, double *figures)
 {
     static arena_t *arena;
     if (turn->first)
         arena = create_our_arena(ARENA_MIRROR, ROOM_BYTES);
-    const freeing_cost_t cost = time_frees(arena, turn->task.size);
+    const freeing_cost_t cost = time_frees(arena, turn->task.size, scattered);
     figures[FIGURE_OURS] = cost.ns;
     figures[FIGURE_NOTED] = cost.settling_ns;
-    figures[FIGURE_THEIRS] = turn->task.size == 1 ? free_allowance_ns : time_frees(arena, 1).ns;
+    figures[FIGURE_THEIRS] =
+        turn->task.size == 1 ? free_allowance_ns : time_frees(arena, 1, scattered).ns;
     if (turn->last)
         arena_destroy(arena);
+}
+
+void free_on_host(const turn_t *turn, double *figures)
+{
+    compare_frees(turn, false, figures);
+}
+
+void free_scattered_on_host(const turn_t *turn, double *figures)
+{
+    compare_frees(turn, true, figures);
 }
 
 /* ---- One allocation in a large heap ---- */

@@ -24,7 +24,7 @@ work_t measure_tables;
 work_t zero_with_calloc, zero_with_new, copy_with_memdup, copy_with_realloc;
 
 /* The host frees 2^22 blocks of a kernel's, with as many threads as the task's size. */
-work_t free_on_host;
+work_t free_on_host, free_scattered_on_host;
 
 /* After one allocation, with 3 GiB of kernels' blocks live. */
 work_t sync_large_heap, hand_over_large_heap;
