@@ -258,28 +258,15 @@ SLOW_PATH void release_under_lock(const arena_t *handle, void *block)
     uma_unlock(arena);
 }
 
-UMA_FAST_PATH bool give_to_cache(uma_cache_t *cache, uma_caller_t caller, const arena_t *handle,
-                                 void *block)
+UMA_FAST_PATH bool give_to_cache(uma_cache_t *cache, void *block)
 {
     uma_bad_free_t bad = {0};
-    const bool is_done = uma_key_admits(uma_enter_cache(cache), caller, handle) &&
-                         uma_free_through_cache(cache, block, &bad);
+    const bool is_done =
+        uma_enter_cache(cache) != &uma_no_handle && uma_free_through_cache(cache, block, &bad);
     uma_leave_cache(cache);
     if (!UMA_LIKELY(!bad.address))
         report(cache->arena, bad);
     return is_done;
-}
-
-/* A mark needs no cache, so it needs no lock while the GPU owns the arena either. */
-static bool mark_at_once(uma_arena_t *arena, void *block)
-{
-    if (!uma_host_is_shut_out(arena) || !uma_may_mark(arena, uma_label_of(block), block))
-        return false;
-    uma_bad_free_t bad = {0};
-    uma_add_marks(&block, 1, &bad);
-    if (bad.address)
-        report(arena, bad);
-    return true;
 }
 
 SLOW_PATH void release(const arena_t *handle, void *block)
@@ -287,14 +274,13 @@ SLOW_PATH void release(const arena_t *handle, void *block)
     if (!block)
         return;
     uma_cache_t *cache = uma_find_cache(handle);
-    if (!cache ||
-        !(give_to_cache(cache, UMA_BY_NAME, handle, block) || mark_at_once(cache->arena, block)))
+    if (!cache || !give_to_cache(cache, block))
         release_under_lock(handle, block);
 }
 
 bool uma_give_for_hook(void *block)
 {
-    return give_to_cache(uma_this_thread()->for_hooks, UMA_BY_HOOK, NULL, block);
+    return give_to_cache(uma_this_thread()->for_hooks, block);
 }
 
 void arena_free(arena_t *arena, void *block)

@@ -44,7 +44,7 @@ typedef struct uma_segment {
     /* On the host's page of over 64 blocks: one bit for each that is live or cached. */
     uint64_t (*taken)[UMA_BITMAP_WORDS];
     /* On a kernel's page: one bit for each grain at which the host has freed a block.
-     * Threads set these without the lock (host/marks.h). */
+     * Threads set these under a lock of their own (host/marks.h). */
     _Atomic uint64_t (*marks)[UMA_BITMAP_WORDS];
 } uma_segment_t;
 

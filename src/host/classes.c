@@ -4,6 +4,14 @@
 
 uma_class_t uma_classes[UMA_HOST_CLASSES];
 uint8_t uma_class_of_grains[UMA_MAX_SMALL / UMA_GRAIN + 1];
+uint8_t uma_class_of_steps[UMA_LONGEST_CLASSED_RUN * UMA_PAGE_BYTES / UMA_STEP + 1];
+
+static uint8_t class_for(size_t bytes)
+{
+    const uint32_t slab_class = uma_slab_class_of(bytes);
+    return (uint8_t)(slab_class < UMA_SLAB_CLASSES ? UMA_FIRST_SLAB_CLASS + slab_class
+                                                   : uma_plain_class_of(bytes));
+}
 
 static uma_class_t class_with(uint32_t bytes, uint32_t pages)
 {
@@ -23,10 +31,11 @@ static void fill_tables(void)
     for (uint32_t pages = 1; pages <= UMA_LONGEST_CLASSED_RUN; pages++)
         uma_classes[UMA_FIRST_RUN_CLASS - 1 + pages] = class_with(pages << UMA_PAGE_SHIFT, pages);
     for (size_t grains = 0; grains < sizeof uma_class_of_grains; grains++) {
-        const uint32_t size_class = uma_host_class_of(grains * UMA_GRAIN, UMA_GRAIN);
-        uma_class_of_grains[grains] =
-            (uint8_t)(size_class < UMA_CLASSES ? size_class : UMA_NO_CLASS);
+        const uint8_t size_class = class_for(grains * UMA_GRAIN);
+        uma_class_of_grains[grains] = size_class < UMA_CLASSES ? size_class : UMA_NO_CLASS;
     }
+    for (size_t steps = 0; steps < sizeof uma_class_of_steps; steps++)
+        uma_class_of_steps[steps] = class_for(steps * UMA_STEP);
 }
 
 void uma_prepare_classes(void)

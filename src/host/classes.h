@@ -35,7 +35,12 @@ extern __attribute__((visibility("hidden"))) uma_class_t uma_classes[UMA_HOST_CL
 extern __attribute__((visibility("hidden")))
 uint8_t uma_class_of_grains[UMA_MAX_SMALL / UMA_GRAIN + 1];
 
-/* Fills both tables, once. */
+/* The class for each number of steps. Those up to UMA_FINEST_BYTES lie closer than a step. */
+enum { UMA_STEP = 4096, UMA_FINEST_BYTES = 16384 };
+extern __attribute__((visibility("hidden")))
+uint8_t uma_class_of_steps[UMA_LONGEST_CLASSED_RUN * UMA_PAGE_BYTES / UMA_STEP + 1];
+
+/* Fills the tables, once. */
 void uma_prepare_classes(void);
 
 static inline bool uma_starts_block(uma_start_test_t test, uint32_t offset)
@@ -69,11 +74,11 @@ static inline uint32_t uma_plain_class_of(size_t bytes)
 static inline uint32_t uma_host_class_of(size_t bytes, size_t alignment)
 {
     if (alignment > UMA_MAX_SMALL)
-        return alignment > UMA_PAGE_BYTES ? UMA_NO_CLASS
-                                          : uma_plain_class_of(uma_round_up(bytes, UMA_PAGE_BYTES));
-    const uint32_t slab_class = uma_slab_class_of(bytes);
-    return slab_class < UMA_SLAB_CLASSES ? UMA_FIRST_SLAB_CLASS + slab_class
-                                         : uma_plain_class_of(bytes);
+        bytes = uma_round_up(bytes, UMA_PAGE_BYTES);
+    if (alignment > UMA_PAGE_BYTES || bytes > (size_t)UMA_LONGEST_CLASSED_RUN * UMA_PAGE_BYTES)
+        return UMA_NO_CLASS;
+    return bytes <= UMA_FINEST_BYTES ? uma_class_of_grains[(bytes + UMA_GRAIN - 1) / UMA_GRAIN]
+                                     : uma_class_of_steps[(bytes + UMA_STEP - 1) / UMA_STEP];
 }
 
 #endif

@@ -5,45 +5,75 @@
 #include "core/mistakes.h"
 #include "gpu/fetch.h"
 #include "host/state.h"
+#include "platform/prefetch.h"
+
+/* The bytes of a page that one word of marks stands for. */
+enum { WORD_BYTES = 64 * UMA_GRAIN };
 
 typedef struct marks {
     _Atomic uint64_t *word;
     uint64_t bits;
-    const char *block; /* one of them */
 } marks_t;
 
-static void set_marks(marks_t marks, uma_bad_free_t *bad)
+static uint64_t bit_of(const void *block)
 {
-    const uint64_t twice =
-        atomic_fetch_or_explicit(marks.word, marks.bits, memory_order_relaxed) & marks.bits;
-    if (twice)
-        uma_note_bad_free(bad,
-                          marks.block - (uintptr_t)marks.block % (64 * UMA_GRAIN) +
-                              __builtin_ctzll(twice) * UMA_GRAIN,
-                          UMA_NOT_LIVE);
+    return (uint64_t)1 << (uintptr_t)block / UMA_GRAIN % 64;
 }
 
-void uma_add_marks(void *const *blocks, size_t count, uma_bad_free_t *bad)
+/* Neighbours in the array that share a word become one entry. Returns the number of entries. */
+static size_t gather(void *const *blocks, size_t count, marks_t *batch, uma_bad_free_t *bad)
+{
+    marks_t *next = batch;
+    uintptr_t base = 0, bytes = 0;
+    _Atomic uint64_t *words = NULL;
+    for (size_t i = 0; i < count; next++) {
+        const uintptr_t first = (uintptr_t)blocks[i];
+        if (__builtin_expect(first - base >= bytes, 0)) {
+            const uma_segment_t *segment = uma_segment_of(blocks[i]);
+            base = (uintptr_t)segment->memory.base;
+            bytes = segment->memory.bytes;
+            words = (_Atomic uint64_t *)(void *)segment->marks;
+        }
+        next->word = words + (first - base) / WORD_BYTES;
+        uma_prefetch_to_write((const void *)next->word);
+        uint64_t bits = bit_of(blocks[i++]);
+        for (; i < count && ((uintptr_t)blocks[i] ^ first) < WORD_BYTES; i++) {
+            if (__builtin_expect((bits & bit_of(blocks[i])) != 0, 0))
+                uma_note_bad_free(bad, blocks[i], UMA_NOT_LIVE);
+            bits |= bit_of(blocks[i]);
+        }
+        next->bits = bits;
+    }
+    return (size_t)(next - batch);
+}
+
+static void note_second_mark(void *const *blocks, marks_t twice, uma_bad_free_t *bad)
+{
+    for (;; blocks++) {
+        const uma_segment_t *segment = uma_segment_of(*blocks);
+        const size_t word = uma_offset_in_page(*blocks) / WORD_BYTES;
+        if (&segment->marks[uma_page_of(segment, *blocks)][word] == twice.word &&
+            twice.bits & bit_of(*blocks))
+            break;
+    }
+    uma_note_bad_free(bad, *blocks, UMA_NOT_LIVE);
+}
+
+void uma_add_marks(const uma_arena_t *arena, void *const *blocks, size_t count, uma_bad_free_t *bad)
 {
     UMA_ASSERT(count <= UMA_MOST_MARKS_AT_ONCE);
-    marks_t batch[UMA_MOST_MARKS_AT_ONCE];
-    size_t length = 0;
-    for (size_t i = 0; i < count;) {
-        const char *block = blocks[i];
-        const uma_segment_t *segment = uma_segment_of(block);
-        const size_t grain = uma_offset_in_page(block) / UMA_GRAIN;
-        marks_t marks = {&segment->marks[uma_page_of(segment, block)][grain / 64], 0, block};
-        __builtin_prefetch((const void *)marks.word, 1);
-        for (; i < count && ((uintptr_t)blocks[i] ^ (uintptr_t)block) < 64 * UMA_GRAIN; i++) {
-            const uint64_t bit = (uint64_t)1 << (uintptr_t)blocks[i] / UMA_GRAIN % 64;
-            if (marks.bits & bit)
-                uma_note_bad_free(bad, blocks[i], UMA_NOT_LIVE);
-            marks.bits |= bit;
-        }
-        batch[length++] = marks;
+    marks_t batch[UMA_MOST_MARKS_AT_ONCE], twice = {0};
+    const size_t length = gather(blocks, count, batch, bad);
+    uma_mutex_lock_spinning(&arena->host->marks_lock);
+    for (size_t i = 0; i < length; i++) {
+        const uint64_t before = atomic_load_explicit(batch[i].word, memory_order_relaxed);
+        atomic_store_explicit(batch[i].word, before | batch[i].bits, memory_order_relaxed);
+        if (__builtin_expect((before & batch[i].bits) != 0, 0))
+            twice = (marks_t){batch[i].word, before & batch[i].bits};
     }
-    for (size_t i = 0; i < length; i++)
-        set_marks(batch[i], bad);
+    uma_mutex_unlock(&arena->host->marks_lock);
+    if (twice.word)
+        note_second_mark(blocks, twice, bad);
 }
 
 /* A page keeps its state until the next settling, as a marked block still counts as live. If
@@ -57,7 +87,7 @@ void uma_mark_kernel_block(uma_arena_t *arena, uma_segment_t *segment, const voi
     uma_bad_free_t bad = {0};
     void *const block = (void *)(uintptr_t)address;
     if (uma_block_bytes(state, uma_offset_in_page(address)))
-        uma_add_marks(&block, 1, &bad);
+        uma_add_marks(arena, &block, 1, &bad);
     else
         uma_note_bad_free(&bad, address,
                           uma_kind(state) == UMA_VACANT ? UMA_NOT_LIVE : UMA_INTERIOR_POINTER);

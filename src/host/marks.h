@@ -1,6 +1,6 @@
 /* The host frees a kernel's block by setting a mark, which the next settling applies. A page's
  * first mark takes the arena's lock and labels the page. Later ones wait in the thread's cache and
- * are set in batches, where neighbours share an atomic operation and cache misses overlap. */
+ * are set in batches, in which cache misses overlap and one short hold of a lock serves all. */
 #ifndef UMA_HOST_MARKS_H
 #define UMA_HOST_MARKS_H
 
@@ -10,16 +10,9 @@ enum { UMA_MOST_MARKS_AT_ONCE = 256 };
 
 void uma_mark_kernel_block(uma_arena_t *arena, uma_segment_t *segment, const void *address);
 
-/* Whether the label is that of a marked page of the arena, and a block can start at the address. */
-static inline bool uma_may_mark(const uma_arena_t *arena, uint32_t label, const void *address)
-{
-    const uint32_t size_class = label - uma_first_label(arena) - UMA_MARKED_LABELS;
-    return size_class < UMA_CLASSES &&
-           uma_starts_block(uma_classes[size_class].starts, uma_offset_in_page(address));
-}
-
-/* Needs no lock. Takes blocks for which uma_may_mark holds. */
-void uma_add_marks(void *const *blocks, size_t count, uma_bad_free_t *bad);
+/* Takes blocks on labelled pages, and locks the marks itself. */
+void uma_add_marks(const uma_arena_t *arena, void *const *blocks, size_t count,
+                   uma_bad_free_t *bad);
 
 static inline uint64_t uma_mark_word(const uma_segment_t *segment, size_t page, size_t word)
 {

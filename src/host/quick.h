@@ -60,6 +60,17 @@ UMA_FAST_PATH void *uma_quick_zero(uma_quick_block_t block)
     return memset(block.address, 0, uma_classes[block.size_class].bytes);
 }
 
+UMA_FAST_PATH bool uma_quick_push(uma_cache_t *cache, uma_caller_t caller, const arena_t *handle,
+                                  uint64_t size_class, uint64_t index, void *block)
+{
+    const bool is_given =
+        UMA_LIKELY(uma_key_admits(uma_enter_cache(cache), caller, handle)) &&
+        UMA_LIKELY(uma_starts_block(cache->stacks[size_class].starts, uma_offset_in_page(block))) &&
+        uma_push(&cache->stacks[index], block);
+    uma_leave_cache(cache);
+    return is_given;
+}
+
 UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, void *block)
 {
     const ptrdiff_t thread_offset = uma_thread_offset;
@@ -67,14 +78,11 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
         return false;
     uma_cache_t *cache = uma_quick_cache(thread_offset, caller);
     const uint64_t size_class = uma_latest_label_of(block) - cache->first_label;
-    if (!UMA_LIKELY(size_class < UMA_CLASSES))
-        return false;
-    uma_stack_t *stack = &cache->stacks[size_class];
-    const bool is_given = UMA_LIKELY(uma_key_admits(uma_enter_cache(cache), caller, handle)) &&
-                          UMA_LIKELY(uma_starts_block(stack->starts, uma_offset_in_page(block))) &&
-                          uma_push(stack, block);
-    uma_leave_cache(cache);
-    return is_given;
+    if (UMA_LIKELY(size_class < UMA_CLASSES))
+        return uma_quick_push(cache, caller, handle, size_class, size_class, block);
+    const uint64_t marked_class = size_class - UMA_MARKED_LABELS;
+    return marked_class < UMA_CLASSES &&
+           uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
 }
 
 /* The size of the host's block that starts here, or 0 if there is none or finding it takes the

@@ -23,6 +23,7 @@ typedef struct uma_host_state {
     uint8_t blocks_before_slabs[UMA_SLAB_CLASSES];
     bool has_marks; /* some page is in UMA_MARKED */
     uma_quarantine_t quarantine;
+    uma_mutex_t marks_lock; /* for writers; taken where a shard's may be */
     uma_shard_t common_shard;
 } uma_host_state_t;
 

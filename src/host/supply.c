@@ -37,6 +37,7 @@ static uma_shard_t *add_shard(uma_host_state_t *host, uma_shard_t *shard)
 void uma_create_shards(uma_arena_t *arena)
 {
     uma_prepare_classes();
+    arena->host->marks_lock = (uma_mutex_t)UMA_MUTEX(UMA_SHARD_RANK);
     arena->host->shard_end = UMA_COMMON_SHARD;
     add_shard(arena->host, &arena->host->common_shard);
 }
@@ -268,9 +269,9 @@ arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_
     const arena_status_t status =
         take_blocks(&request) ? ARENA_OK : find_pages(arena, &request, &hole, &pages);
     if (!status && pages.segment) {
-        /* An eighth more each time, in whole units. */
+        /* A little more each time, in whole units. */
         const size_t stock =
-            uma_min(uma_min(shard->pages / 8, LARGEST_STOCK), hole.end - pages.end);
+            uma_min(uma_min(shard->pages / 32, LARGEST_STOCK), hole.end - pages.end);
         pages.end += stocks_up ? stock - stock % request.pages : 0;
         const bool is_zero = uma_use_pages(arena, hole, pages);
         uma_lock_shard(shard);

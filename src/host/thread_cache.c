@@ -14,9 +14,10 @@
 enum {
     /* A stack may hold USUAL_BYTES, but at least FEW_BLOCKS if those stay within MOST_BYTES. */
     MOST_BLOCKS = UMA_MOST_MARKS_AT_ONCE,
-    FEW_BLOCKS = 32,
+    FEW_BLOCKS = 8,
     USUAL_BYTES = 64 << 10,
-    MOST_BYTES = 1 << 20,
+    MOST_BYTES = 256 << 10,
+    MOST_STRAY_BYTES = 2 << 20,
     FIRST_BYTES = 2 << 10,
     /* A thread moves into a shard after so much demand, to which each refill adds at least this. */
     RESIDENTS_DEMAND = 128 << 10,
@@ -36,17 +37,21 @@ static uma_cache_t *cache_of(uma_cache_key_t *key)
 
 /* ---- Stacks ---- */
 
-static size_t block_bytes_of(uint32_t index)
+/* The collecting stacks have their full height from the start. */
+static size_t slots_for(uint32_t index, size_t bytes)
 {
-    return index == UMA_STACK_OF_MARKS ? UMA_GRAIN : uma_classes[index].bytes;
+    if (index > UMA_NO_CLASS)
+        return index == UMA_STACK_OF_MARKS ? UMA_MOST_MARKS_AT_ONCE : 2 * FEW_BLOCKS;
+    return uma_min(uma_max(bytes / uma_classes[index].bytes, 2), MOST_BLOCKS);
 }
 
 /* 0 for blocks that go straight to their shard. */
 static size_t slots_of(uint32_t index)
 {
-    const size_t bytes = block_bytes_of(index);
-    const size_t usual = uma_min(uma_max(USUAL_BYTES / bytes, FEW_BLOCKS), MOST_BLOCKS);
-    return bytes > MOST_BYTES ? 0 : uma_max(uma_min(usual, MOST_BYTES / bytes), 2);
+    const size_t bytes = index < UMA_NO_CLASS ? uma_classes[index].bytes : 0;
+    if (bytes > MOST_BYTES / 2)
+        return 0;
+    return slots_for(index, uma_min(uma_max(USUAL_BYTES, FEW_BLOCKS * bytes), MOST_BYTES));
 }
 
 static size_t depth_of(const uma_stack_t *stack)
@@ -75,16 +80,16 @@ static bool raise_ceiling(uma_stack_t *stack, uint32_t index)
         stack->ceiling += uma_min(capacity_of(stack), (size_t)(end - stack->ceiling));
         return true;
     }
-    if (block_bytes_of(index) > MOST_BYTES)
-        return false;
     const size_t count = slots_of(index);
+    if (!count)
+        return false;
     const int saved_errno = errno;
     void **slots = malloc((2 + count) * sizeof *slots);
     errno = saved_errno;
     if (!slots)
         return false;
     stack->top = stack->floor = slots + 2;
-    stack->ceiling = stack->floor + uma_max(FIRST_BYTES / block_bytes_of(index), 2);
+    stack->ceiling = stack->floor + slots_for(index, FIRST_BYTES);
     slots[0] = (void *)(stack->floor + count);
     slots[1] = NULL;
     return true;
@@ -101,7 +106,7 @@ static void give_back(const uma_cache_t *cache, uint32_t index, void **blocks, s
                       uma_bad_free_t *bad)
 {
     if (index == UMA_STACK_OF_MARKS)
-        uma_add_marks(blocks, count, bad);
+        uma_add_marks(cache->arena, blocks, count, bad);
     else
         uma_give_to_shards(cache->arena, blocks, count, bad);
 }
@@ -114,6 +119,8 @@ static void lower_stack(uma_cache_t *cache, uint32_t index, size_t kept, uma_bad
     give_back(cache, index, stack->floor, count, bad);
     memmove((void *)stack->floor, (const void *)(stack->floor + count), kept * sizeof(void *));
     stack->top = stack->floor + kept;
+    if (index == UMA_STACK_OF_STRAYS)
+        cache->stray_bytes = 0;
 }
 
 /* ---- Allocating ---- */
@@ -185,41 +192,51 @@ static __attribute__((noinline)) void push_slowly(uma_cache_t *cache, uint32_t i
         return;
     }
     if (!raise_ceiling(stack, index) && has_slots(stack))
-        lower_stack(cache, index, index == UMA_STACK_OF_MARKS ? 0 : depth_of(stack) / 2, bad);
+        lower_stack(cache, index, index > UMA_NO_CLASS ? 0 : depth_of(stack) / 2, bad);
     if (!uma_push(stack, block))
         give_back(cache, index, &block, 1, bad);
 }
 
-/* Where a block of a slab or run goes, or UMA_NO_CLASS. */
-static uint32_t take_back_large(const uma_cache_t *cache, const void *block)
+static void push(uma_cache_t *cache, uint32_t index, void *block, uma_bad_free_t *bad)
+{
+    if (!UMA_LIKELY(uma_push(&cache->stacks[index], block)))
+        push_slowly(cache, index, block, bad);
+}
+
+/* Large blocks are too few in each class to share the cost of another thread's lock. */
+static bool free_large(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
 {
     const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
     if (!segment)
-        return UMA_NO_CLASS;
+        return false;
     uma_unit_t *unit = uma_unit_at(segment, block);
     uint8_t *standing = uma_standing_of(unit, block);
     if (!standing || *standing != UMA_LIVE || unit->size_class == UMA_NO_CLASS)
-        return UMA_NO_CLASS;
+        return false;
     *standing = UMA_FREED;
-    return unit->size_class;
+    if (cache->is_resident && uma_shard_number(unit) == cache->shard->number) {
+        push(cache, unit->size_class, block, bad);
+        return true;
+    }
+    cache->stray_bytes += uma_classes[unit->size_class].bytes;
+    push(cache, UMA_STACK_OF_STRAYS, block, bad);
+    if (cache->stray_bytes > MOST_STRAY_BYTES)
+        lower_stack(cache, UMA_STACK_OF_STRAYS, 0, bad);
+    return true;
 }
 
 bool uma_free_through_cache(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
 {
     const uint32_t label = uma_label_of(block);
-    uint32_t index = label - cache->first_label;
-    if (index < UMA_CLASSES) {
-        if (!uma_starts_block(cache->stacks[index].starts, uma_offset_in_page(block)))
-            return false;
-    } else if (label) {
-        if (!uma_may_mark(cache->arena, label, block))
-            return false;
-        index = UMA_STACK_OF_MARKS;
-    } else if ((index = take_back_large(cache, block)) == UMA_NO_CLASS) {
+    if (!label)
+        return free_large(cache, block, bad);
+    const uint32_t marked_class = label - uma_first_label(cache->arena) - UMA_MARKED_LABELS;
+    const uint32_t size_class =
+        marked_class < UMA_CLASSES ? marked_class : label - cache->first_label;
+    if (size_class >= UMA_CLASSES ||
+        !uma_starts_block(cache->stacks[size_class].starts, uma_offset_in_page(block)))
         return false;
-    }
-    if (!UMA_LIKELY(uma_push(&cache->stacks[index], block)))
-        push_slowly(cache, index, block, bad);
+    push(cache, marked_class < UMA_CLASSES ? UMA_STACK_OF_MARKS : size_class, block, bad);
     return true;
 }
 

@@ -22,8 +22,9 @@ typedef struct uma_stack {
     uma_start_test_t starts; /* its class's, here to share the line */
 } uma_stack_t;
 
-/* The stack of UMA_NO_CLASS is always empty. The last has kernels' blocks that await marking. */
-enum { UMA_STACK_OF_MARKS = UMA_NO_CLASS + 1, UMA_STACKS };
+/* The stack of UMA_NO_CLASS is always empty. The two after it only collect blocks, to pass them on
+ * together: large ones of other shards, and kernels' that await their marks. */
+enum { UMA_STACK_OF_STRAYS = UMA_NO_CLASS + 1, UMA_STACK_OF_MARKS, UMA_STACKS };
 
 typedef struct uma_cache {
     uma_cache_key_t key; /* first, so that a key leads to its cache */
@@ -33,6 +34,7 @@ typedef struct uma_cache {
     uma_arena_t *arena;
     uma_stack_t stacks[UMA_STACKS];
 
+    size_t stray_bytes;
     uma_shard_t *shard;
     bool is_resident; /* in that shard */
     bool is_drained;

@@ -60,14 +60,14 @@ arena_t *arena_use(arena_t *arena)
 static __attribute__((noinline)) void *allocate_slowly(size_t alignment, size_t count, size_t size,
                                                        uma_contents_t contents)
 {
-    size_t total;
-    void *block = alignment == UMA_GRAIN && !__builtin_mul_overflow(count, size, &total)
-                      ? uma_take_for_hook(total, contents)
-                      : NULL;
-    if (UMA_LIKELY(block))
-        return block;
     arena_t *arena = current_arena();
     return arena ? uma_allocate_for_hook(arena, alignment, count, size, contents) : NULL;
+}
+
+static __attribute__((noinline)) void *allocate_plain(size_t size, uma_contents_t contents)
+{
+    void *block = uma_take_for_hook(size, contents);
+    return UMA_LIKELY(block) ? block : allocate_slowly(UMA_GRAIN, 1, size, contents);
 }
 
 /* Zeroes keep the escape scan from finding stale pointers in bytes that the program never writes.
@@ -76,9 +76,14 @@ UMA_FAST_PATH void *allocate(size_t alignment, size_t count, size_t size, uma_co
 {
     const uma_quick_block_t block =
         uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size));
+    size_t total;
     if (!UMA_LIKELY(block.address))
-        return allocate_slowly(alignment, count, size, contents);
-    return contents == UMA_ZEROES || block.hooks_zero ? uma_quick_zero(block) : block.address;
+        return alignment == UMA_GRAIN && !__builtin_mul_overflow(count, size, &total)
+                   ? allocate_plain(total, contents)
+                   : allocate_slowly(alignment, count, size, contents);
+    /* A jump is lost in the cost of zeroing. */
+    return contents != UMA_ZEROES && UMA_LIKELY(!block.hooks_zero) ? block.address
+                                                                   : uma_quick_zero(block);
 }
 
 void *umarena_malloc(size_t size)

@@ -45,7 +45,7 @@ typedef struct worker {
     double ms; /* of the rounds that were timed */
     size_t timed_rounds;
     _Alignas(CACHE_LINES) atomic_size_t filled; /* batches; a pair's ring is `slots` */
-    atomic_size_t total;                        /* set before the last is filled */
+    atomic_size_t total;                        /* set before `filled` ends as SIZE_MAX */
     _Alignas(CACHE_LINES) atomic_size_t emptied;
 } worker_t;
 
@@ -73,7 +73,8 @@ static void *consume(void *argument)
     const slot_t *const slots = worker->slots;
     arena_use(job.heap.hooked);
     for (size_t done = 0;; done++) {
-        await_count(&worker->filled, done + 1);
+        /* So that every allocator meets the same peak, whichever of its two sides is faster. */
+        await_count(&worker->filled, done + (job.thorough ? BATCHES_IN_RING : 1));
         if (done == atomic_load_explicit(&worker->total, memory_order_relaxed))
             return NULL;
         for (size_t i = 0; i < batch; i++)
@@ -150,7 +151,7 @@ static void *work(void *argument)
                                                    : do_rounds(worker, LARGE);
     if (worker->pattern == PASS) {
         atomic_store_explicit(&worker->total, rounds * BATCHES_IN_RING, memory_order_relaxed);
-        atomic_store_explicit(&worker->filled, rounds * BATCHES_IN_RING + 1, memory_order_release);
+        atomic_store_explicit(&worker->filled, SIZE_MAX, memory_order_release);
         pthread_join(worker->partner, NULL);
     }
     return NULL;
