@@ -12,7 +12,7 @@ GPU_DIR := $(BUILD)/tests/gpu
 ifdef WITH_NVCC
 GPU_SUITE := $(GPU_DIR)/test_kernels $(GPU_DIR)/test_kernels-stand-in
 GPU_SUITE_OBJECTS := $(call objects,$(patsubst %,tests/gpu/%.cu, \
-    harness blocks reuse structures streams mistakes growth scattered))
+    harness blocks reuse structures streams mistakes growth scattered changes))
 CHILDREN_SUITE := $(GPU_DIR)/test_children $(GPU_DIR)/test_children-stand-in
 CHILDREN_OBJECT := $(call objects,tests/gpu/children.cu)
 WAYS_IN_SUITE := $(GPU_DIR)/test_ways_in $(GPU_DIR)/test_ways_in-stand-in

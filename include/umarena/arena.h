@@ -69,7 +69,11 @@ typedef enum arena_backend {
     ARENA_HOST = 0x104     /* plain memory, for host code only */
 } arena_backend_t;
 
-typedef enum arena_side { ARENA_ON_HOST = 0x201, ARENA_ON_DEVICE = 0x202 } arena_side_t;
+typedef enum arena_side {
+    ARENA_ON_HOST = 0x201,
+    ARENA_ON_DEVICE = 0x202,
+    ARENA_ON_BOTH = 0x203 /* shared: both read, and neither writes */
+} arena_side_t;
 
 typedef enum arena_advice {
     ARENA_NO_ADVICE = 0x301,
@@ -96,10 +100,11 @@ typedef enum arena_escape_kind {
 } arena_escape_kind_t;
 
 typedef enum arena_flag {
-    ARENA_DEBUG = 0x10000,     /* enforce ownership; catch bad frees, overruns, broken promises */
-    ARENA_UNGUARDED = 0x20000, /* leave both views open: a forgotten hand-over is then silent */
-    ARENA_UNTRACKED = 0x40000, /* do not describe blocks to ASan, valgrind or compute-sanitizer */
-    ARENA_UNZEROED = 0x100000  /* the hooks leave new bytes as they are, unless in a debug arena */
+    ARENA_DEBUG = 0x10000,       /* enforce ownership; catch bad frees, overruns, broken promises */
+    ARENA_UNGUARDED = 0x20000,   /* leave both views open: a forgotten hand-over is then silent */
+    ARENA_UNTRACKED = 0x40000,   /* do not describe blocks to ASan, valgrind or compute-sanitizer */
+    ARENA_INCREMENTAL = 0x80000, /* little changes between hand-overs: move only that */
+    ARENA_UNZEROED = 0x100000 /* the hooks leave new bytes as they are, unless in a debug arena */
 } arena_flag_t;
 
 /* Zero means the default. ARENA_BACKEND, ARENA_MAX_BYTES, ARENA_KERNEL_BYTES and the flags' names
@@ -231,6 +236,12 @@ arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream);
  * room at the next arena_to_device, not here. */
 arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream);
 
+/* Exclusive. Brings the other side up to date, and waits if that is the host. Then both sides read,
+ * and neither writes or allocates; the host's frees are queued. Call it for each stream that will
+ * read: any thread may repeat it. The next arena_to_host or arena_to_device waits for those streams
+ * and moves nothing. */
+arena_status_t arena_share(arena_t *arena, arena_stream_t stream);
+
 /* Exclusive. Waits, settles frees that crossed sides, refills the kernels' room and reports their
  * failures. Moves no data and changes no owner. */
 arena_status_t arena_sync(arena_t *arena, arena_stream_t stream);
@@ -246,6 +257,11 @@ arena_status_t arena_read(arena_t *arena, void *destination, const void *address
 /* Copies host bytes into the owner's copy in stream order. `source` is free again on return. */
 arena_status_t arena_write(arena_t *arena, void *address, const void *source, size_t size,
                            arena_stream_t stream);
+
+/* Copies in stream order between any two of: an arena's blocks, whoever owns them; host memory;
+ * device memory. They must not overlap. If the destination is the host's, it is done on return. */
+arena_status_t arena_copy(void *destination, const void *source, size_t size,
+                          arena_stream_t stream);
 
 arena_side_t arena_owner(arena_t *arena);
 
@@ -313,6 +329,8 @@ static __inline__ arena_stream_t uma_callers_stream(arena_stream_t stream)
 }
 #define arena_to_device(a, stream) arena_to_device(a, uma_callers_stream(stream))
 #define arena_to_host(a, stream) arena_to_host(a, uma_callers_stream(stream))
+#define arena_share(a, stream) arena_share(a, uma_callers_stream(stream))
+#define arena_copy(to, from, n, stream) arena_copy(to, from, n, uma_callers_stream(stream))
 #define arena_sync(a, stream) arena_sync(a, uma_callers_stream(stream))
 #define arena_read(a, to, from, n, stream) arena_read(a, to, from, n, uma_callers_stream(stream))
 #define arena_write(a, to, from, n, stream) arena_write(a, to, from, n, uma_callers_stream(stream))

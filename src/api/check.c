@@ -160,12 +160,12 @@ static size_t count_listed_holes(const uma_arena_t *arena, size_t limit)
 static size_t count_open_units(const uma_arena_t *arena, size_t limit)
 {
     size_t count = 0;
-    UMA_EACH_SHARD(shard, arena)
-    for (size_t i = 0; i < UMA_HOST_CLASSES; i++)
-        for (const uma_unit_t *unit = shard->lists[i].open; unit; unit = unit->next)
-            if (++count > limit || unit->size_class != i || unit->shard != shard->number ||
-                (unit->next && unit->next->previous != unit))
-                return SIZE_MAX;
+    UMA_EACH_SHARD (shard, arena)
+        for (size_t i = 0; i < UMA_HOST_CLASSES; i++)
+            for (const uma_unit_t *unit = shard->lists[i].open; unit; unit = unit->next)
+                if (++count > limit || unit->size_class != i || unit->shard != shard->number ||
+                    (unit->next && unit->next->previous != unit))
+                    return SIZE_MAX;
     return count;
 }
 

@@ -146,7 +146,7 @@ arena_status_t arena_find_escapes(arena_t *arena, arena_escape_t *escapes, size_
                                   size_t *found)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin(&call, arena, __func__);
+    arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
     if (!status && (!found || (max && !escapes)))
         return uma_end(&call, uma_fail(ARENA_ERR_INVALID,
                                        "arena_find_escapes() got NULL for a result: pass a place "

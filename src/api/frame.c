@@ -4,17 +4,51 @@
 #include "core/mistakes.h"
 #include "core/registry.h"
 #include "gpu/streams.h"
+#include "pages/promised.h"
 #include "platform/nvtx.h"
 
-arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *function)
+static arena_status_t enter(uma_call_t *call, const char *function)
 {
-    call->arena = uma_find_arena(handle, function);
     if (!call->arena)
         return ARENA_ERR_INVALID;
     if (uma_nvtx.push_range)
         uma_nvtx.push_range(function, call->arena->title);
     uma_lock(call->arena);
     return uma_gpu_enter(call->arena, &call->scope);
+}
+
+arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *function)
+{
+    *call = (uma_call_t){.arena = uma_find_arena(handle, function)};
+    return enter(call, function);
+}
+
+/* The lock would make the calls take turns, so they are counted before it. The arena's word has a
+ * field of 20 bits for each kind of company. */
+static bool overlaps_another(uma_call_t *call, uma_company_t company)
+{
+    enum { FIELD_BITS = 20 };
+    /* The first arena_to_device is like any other hand-over. */
+    if (company == UMA_WITH_SENDERS && call->arena->owner != ARENA_ON_DEVICE)
+        company = UMA_ALONE;
+    call->counted = (uint64_t)1 << FIELD_BITS * company;
+    const uint64_t tolerated = company == UMA_ALONE ? 0 : call->counted * ((1 << FIELD_BITS) - 1);
+    return atomic_fetch_add(&call->arena->exclusive_calls, call->counted) & ~tolerated;
+}
+
+arena_status_t uma_begin_exclusive(uma_call_t *call, const arena_t *handle, uma_company_t company,
+                                   const char *function)
+{
+    *call = (uma_call_t){.arena = uma_find_arena(handle, function)};
+    const bool overlaps = call->arena && call->arena->debug && overlaps_another(call, company);
+    const arena_status_t status = enter(call, function);
+    if (status || !overlaps)
+        return status;
+    uma_fail(ARENA_ERR_OWNER,
+             "%s() overlapped another thread's exclusive call on %s: let one thread hand the arena "
+             "over, after the others have stopped using it",
+             function, call->arena->title);
+    return uma_mistake(call->arena, ARENA_ERR_OWNER, "%s", uma_error_cause());
 }
 
 arena_status_t uma_end(const uma_call_t *call, arena_status_t status)
@@ -26,6 +60,8 @@ arena_status_t uma_end(const uma_call_t *call, arena_status_t status)
     uma_gpu_leave(call->arena, &call->scope, status);
     if (uma_nvtx.pop_range)
         uma_nvtx.pop_range();
+    if (call->counted)
+        call->arena->exclusive_calls -= call->counted;
     uma_unlock(call->arena);
     return uma_publish_failure(status);
 }
@@ -42,8 +78,24 @@ arena_status_t uma_require_host(const uma_arena_t *arena, const char *function)
     if (!uma_host_is_shut_out(arena))
         return ARENA_OK;
     return uma_fail(ARENA_ERR_OWNER,
-                    "%s() needs the data of %s, which the GPU owns: call arena_to_host() first",
-                    function, arena->title);
+                    "%s() needs the data of %s, which the GPU %s: call arena_to_host() first",
+                    function, arena->title, arena->owner == ARENA_ON_BOTH ? "shares" : "owns");
+}
+
+arena_status_t uma_prepare_to_write(uma_arena_t *arena, const void *address, size_t size,
+                                    const char *function)
+{
+    if (arena->owner == ARENA_ON_BOTH)
+        return uma_fail(ARENA_ERR_OWNER,
+                        "%s() would write to %s, which is shared: call arena_to_host() or "
+                        "arena_to_device() first",
+                        function, arena->title);
+    for (size_t done = 0; done < size;) {
+        const uma_piece_t piece = uma_first_piece((const char *)address + done, size - done);
+        uma_suspend_promises(arena, piece.address, piece.size);
+        done += piece.size;
+    }
+    return ARENA_OK;
 }
 
 uma_piece_t uma_first_piece(const void *address, size_t size)

@@ -7,7 +7,11 @@
 typedef struct uma_call {
     uma_arena_t *arena;
     uma_gpu_scope_t scope;
+    uint64_t counted; /* what it has added to the arena's exclusive_calls */
 } uma_call_t;
+
+/* Each thread may name its own stream, so two of those calls can overlap if they are alike. */
+typedef enum uma_company { UMA_ALONE, UMA_WITH_SHARERS, UMA_WITH_SENDERS } uma_company_t;
 
 /* End the call even if beginning it failed. Ending publishes a failure, and returns `status`. */
 arena_status_t uma_begin(uma_call_t *call, const arena_t *handle, const char *function);
@@ -17,7 +21,16 @@ arena_status_t uma_end(const uma_call_t *call, arena_status_t status);
 arena_status_t uma_begin_on_stream(uma_call_t *call, const arena_t *handle, arena_stream_t stream,
                                    const char *function);
 
-/* ARENA_ERR_OWNER if the GPU owns an arena that enforces ownership. */
+/* For an exclusive call. A debug arena refuses one that overlaps another, and reports the mistake.
+ */
+arena_status_t uma_begin_exclusive(uma_call_t *call, const arena_t *handle, uma_company_t company,
+                                   const char *function);
+
+/* Before the library writes a checked range for the program. Refuses while the arena is shared. */
+arena_status_t uma_prepare_to_write(uma_arena_t *arena, const void *address, size_t size,
+                                    const char *function);
+
+/* ARENA_ERR_OWNER if the GPU owns or shares an arena that enforces ownership. */
 arena_status_t uma_require_host(const uma_arena_t *arena, const char *function);
 
 /* A range may cross from one segment into a neighbouring one. */

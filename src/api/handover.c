@@ -9,6 +9,7 @@
 #include "debug/sanitizers.h"
 #include "gpu/fetch.h"
 #include "gpu/kernel_files.h"
+#include "gpu/migration.h"
 #include "gpu/spans.h"
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
@@ -37,85 +38,89 @@ static arena_status_t settle_for_device(uma_arena_t *arena)
     return ARENA_OK;
 }
 
-static arena_status_t send(uma_arena_t *arena, arena_stream_t stream)
+static arena_status_t begin_hand_over(uma_call_t *call, const arena_t *handle,
+                                      uma_company_t company, arena_stream_t stream,
+                                      const char *function)
 {
-    arena_status_t status = settle_for_device(arena);
+    const arena_status_t status = uma_begin_exclusive(call, handle, company, function);
+    return status ? status : uma_refuse_capture(call->arena, stream);
+}
+
+/* It is not known how far the copies got, so the next ones skip nothing. */
+static arena_status_t undo(uma_arena_t *arena, arena_status_t status)
+{
+    uma_forget_all_pages(arena);
+    return uma_restore_views(arena, status);
+}
+
+static arena_status_t send_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
+{
+    if (arena->owner == ARENA_ON_HOST)
+        return uma_send_used_pages(arena, owner, stream);
+    const arena_status_t status = uma_arrange_duplicates(arena, owner);
+    return status ? status : uma_send_room(arena, stream);
+}
+
+/* From the host to the GPU or to both, or from both to the GPU. */
+static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
+{
+    const bool leaves_host = arena->owner == ARENA_ON_HOST;
+    arena_status_t status = leaves_host ? ARENA_OK : uma_wait_for_kernels(arena);
+    if (!status)
+        status = settle_for_device(arena);
     if (status)
         return status;
-    uma_verify_redzones(arena);
-    if (arena->debug && arena->seal_flags)
+    if (leaves_host)
+        uma_verify_redzones(arena);
+    if (leaves_host && arena->debug && arena->seal_flags)
         uma_print_escapes(arena, ARENA_ON_DEVICE);
-    uma_start_promises(arena);
+    if (owner == ARENA_ON_DEVICE)
+        uma_start_promises(arena);
 
     status = uma_upload_shapes(arena, stream);
     if (!status)
-        status = uma_move_used_pages(arena, ARENA_ON_DEVICE, stream);
+        status = send_pages(arena, owner, stream);
     if (!status)
         status = uma_record_transfer(arena, stream);
     /* The copies use aliases, so the views change while they run. */
     if (!status)
-        status = uma_set_views(arena, ARENA_ON_DEVICE);
+        status = uma_set_views(arena, owner);
     return status ? uma_finish_copies(arena, stream, status) : ARENA_OK;
 }
 
-arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
-{
-    arena_status_t status = uma_update_kernel_files(arena);
-    if (status)
-        return uma_publish_failure(status);
-    uma_call_t call;
-    status = uma_begin_on_stream(&call, arena, stream, __func__);
-    if (status)
-        return uma_end(&call, status);
-    uma_arena_t *state = call.arena;
-    if (state->owner == ARENA_ON_DEVICE) {
-        status = uma_order_after_transfers(state, stream);
-        /* A failed call may have left the kernels' state half sent. */
-        if (!status && state->gpu->kernels.upload_pending)
-            status = uma_restore_views(state, uma_settle(state, UMA_FOR_A_LAUNCH));
-    } else {
-        status = send(state, stream);
-        if (status)
-            return uma_end(&call, uma_restore_views(state, status));
-        state->owner = ARENA_ON_DEVICE;
-        state->gpu->trips++;
-        uma_describe_to_tools(state);
-    }
-    if (!status) {
-        uma_note_stream(state, stream);
-        uma_update_service(state);
-    }
-    return uma_end(&call, status);
-}
-
 /* The device view may close as soon as the kernels have ended, while the copies still run. */
-static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_stream_t stream, bool moves)
+static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_side_t owner,
+                                        arena_stream_t stream, bool moves)
 {
-    const bool swaps_views = moves && arena->guarded;
+    const bool swaps_views = moves && arena->guarded && owner == ARENA_ON_HOST;
     arena_status_t status = uma_order_after_transfers(arena, stream);
     if (!status && swaps_views)
         status = uma_record_transfer(arena, stream);
     if (!status)
         status = uma_request_news(arena, stream);
     if (!status && moves)
-        status = uma_fetch_used_pages(arena, stream);
+        status = uma_fetch_used_pages(arena, owner, stream);
     if (!status && swaps_views)
-        status = uma_set_host_view(arena, true);
+        status = uma_set_host_view(arena, UMA_FULL_ACCESS);
     if (!status && swaps_views)
         status = uma_wait_for_transfers(arena);
     if (!status && swaps_views)
-        status = uma_set_device_view(arena, false);
+        status = uma_set_device_view(arena, UMA_NO_ACCESS);
     return uma_finish_copies(arena, stream, status);
 }
 
-static arena_status_t receive(uma_arena_t *arena, arena_stream_t stream)
+/* From the GPU to the host or to both, or from any owner to the host. */
+static arena_status_t receive(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
-    const bool moves = uma_kernels_may_run(arena);
+    const bool was_shared = arena->owner == ARENA_ON_BOTH;
+    const bool moves = uma_kernels_may_run(arena) && !was_shared;
     uma_gather_free_blocks(arena);
     uma_empty_sets(arena, UMA_ARRIVED);
-    arena_status_t status = uma_wait_for_other_streams(arena, &stream);
+    /* Duplicating pages would slow kernels that still write them. */
+    arena_status_t status = owner == ARENA_ON_BOTH ? uma_wait_for_kernels(arena)
+                                                   : uma_wait_for_other_streams(arena, &stream);
     if (!status)
-        status = fetch_known_pages(arena, stream, moves);
+        status = fetch_known_pages(arena, owner, stream, moves);
     if (status)
         return status;
 
@@ -126,9 +131,69 @@ static arena_status_t receive(uma_arena_t *arena, arena_stream_t stream)
                                                                   : UMA_FROM_HOLES);
         /* Settling shows the pages that kernels have filled, and the promises that have ended. */
         if (!status && moves)
-            status = uma_finish_copies(arena, stream, uma_fetch_used_pages(arena, stream));
+            status = uma_finish_copies(arena, stream, uma_fetch_used_pages(arena, owner, stream));
     }
-    return status ? status : uma_set_views(arena, ARENA_ON_HOST);
+    if (!status && moves)
+        status = uma_finish_fetch(arena, stream);
+    if (!status && was_shared)
+        status = uma_arrange_duplicates(arena, owner);
+    return status ? status : uma_set_views(arena, owner);
+}
+
+static arena_status_t join(uma_arena_t *arena, arena_stream_t stream)
+{
+    const arena_status_t status = uma_order_after_transfers(arena, stream);
+    /* A failed call may have left the kernels' state half sent. */
+    if (status || !arena->gpu->kernels.upload_pending)
+        return status;
+    return uma_restore_views(arena, uma_settle(arena, UMA_FOR_A_LAUNCH));
+}
+
+static arena_status_t change_owner(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
+{
+    const bool leaves_gpu = arena->owner == ARENA_ON_DEVICE;
+    const arena_status_t status = (leaves_gpu ? receive : send)(arena, owner, stream);
+    if (status)
+        return undo(arena, status);
+    arena->owner = owner;
+    arena->gpu->trips++;
+    if (leaves_gpu)
+        uma_verify_promises(arena);
+    uma_describe_to_tools(arena);
+    return ARENA_OK;
+}
+
+/* Makes the GPU the owner, or both sides, and lets kernels on the stream use the arena. */
+static arena_status_t admit_kernels(arena_t *handle, arena_side_t owner, arena_stream_t stream,
+                                    const char *function)
+{
+    arena_status_t status = uma_update_kernel_files(handle);
+    if (status)
+        return uma_publish_failure(status);
+    uma_call_t call;
+    status =
+        begin_hand_over(&call, handle, owner == ARENA_ON_BOTH ? UMA_WITH_SHARERS : UMA_WITH_SENDERS,
+                        stream, function);
+    if (status)
+        return uma_end(&call, status);
+    uma_arena_t *arena = call.arena;
+    const bool fetches = arena->owner == ARENA_ON_DEVICE && owner == ARENA_ON_BOTH;
+    status = arena->owner == owner ? join(arena, stream) : change_owner(arena, owner, stream);
+    if (status)
+        return uma_end(&call, status);
+    uma_note_stream(arena, stream);
+    uma_update_service(arena);
+    return uma_end(&call, fetches ? uma_report_kernel_failures(arena) : ARENA_OK);
+}
+
+arena_status_t arena_to_device(arena_t *arena, arena_stream_t stream)
+{
+    return admit_kernels(arena, ARENA_ON_DEVICE, stream, __func__);
+}
+
+arena_status_t arena_share(arena_t *arena, arena_stream_t stream)
+{
+    return admit_kernels(arena, ARENA_ON_BOTH, stream, __func__);
 }
 
 void uma_end_trip(uma_arena_t *arena)
@@ -142,13 +207,13 @@ void uma_end_trip(uma_arena_t *arena)
 arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    arena_status_t status = begin_hand_over(&call, arena, UMA_ALONE, stream, __func__);
     if (status)
         return uma_end(&call, status);
     uma_arena_t *state = call.arena;
-    status = receive(state, stream);
+    status = receive(state, ARENA_ON_HOST, stream);
     if (status)
-        return uma_end(&call, uma_restore_views(state, status));
+        return uma_end(&call, undo(state, status));
 
     uma_end_trip(state);
     uma_verify_promises(state);
@@ -162,6 +227,10 @@ arena_status_t arena_to_host(arena_t *arena, arena_stream_t stream)
 /* Ends a call that has settled the arena without changing its owner. */
 static arena_status_t finish_in_place(uma_arena_t *arena, arena_status_t status)
 {
+    const arena_stream_t stream = arena->gpu->streams.own;
+    if (!status && arena->backend->migrates && uma_kernels_may_run(arena) &&
+        arena->owner != ARENA_ON_BOTH)
+        status = uma_finish_copies(arena, stream, uma_send_room(arena, stream));
     status = uma_restore_views(arena, status);
     if (!status)
         uma_describe_to_tools(arena);
@@ -171,7 +240,7 @@ static arena_status_t finish_in_place(uma_arena_t *arena, arena_status_t status)
 arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin_on_stream(&call, arena, stream, __func__);
+    arena_status_t status = begin_hand_over(&call, arena, UMA_ALONE, stream, __func__);
     if (status)
         return uma_end(&call, status);
     status = uma_wait_for_stream(call.arena, stream);
@@ -216,7 +285,7 @@ static arena_status_t reserve(uma_arena_t *arena, size_t bytes)
 arena_status_t arena_reserve(arena_t *arena, size_t bytes)
 {
     uma_call_t call;
-    const arena_status_t status = uma_begin(&call, arena, __func__);
+    const arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
     return uma_end(&call, status ? status : reserve(call.arena, bytes));
 }
 

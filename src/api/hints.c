@@ -1,5 +1,6 @@
 /* Prefetch and advice. They mean something only where the backend takes advice: managed memory. */
 #include "api/frame.h"
+#include "gpu/migration.h"
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
 #include "host/heap.h"
@@ -28,10 +29,11 @@ arena_status_t arena_prefetch(arena_t *arena, const void *address, size_t size, 
     uma_call_t call;
     arena_status_t status = uma_begin(&call, arena, __func__);
     if (!status && side != ARENA_ON_HOST && side != ARENA_ON_DEVICE)
-        status = uma_fail(ARENA_ERR_INVALID,
-                          "arena_prefetch() got %#x, which is no side: pass ARENA_ON_HOST or "
-                          "ARENA_ON_DEVICE",
-                          (unsigned)side);
+        status =
+            uma_fail(ARENA_ERR_INVALID,
+                     "arena_prefetch() got %#x, which is no side to move to: pass ARENA_ON_HOST or "
+                     "ARENA_ON_DEVICE",
+                     (unsigned)side);
     if (!status && address)
         status = uma_require_range(call.arena, address, uma_max(size, 1), __func__);
     if (status || !call.arena->backend->advise)
@@ -47,17 +49,6 @@ arena_status_t arena_prefetch(arena_t *arena, const void *address, size_t size, 
     return uma_end(&call, status == ARENA_ERR_CAPTURING ? ARENA_OK : status);
 }
 
-static arena_status_t advise_pages(const uma_arena_t *arena, uma_extent_t pages,
-                                   arena_advice_t advice)
-{
-    if (advice == ARENA_PREFER_HOST)
-        uma_add_to_sets(pages, UMA_PREFERS_HOST);
-    else if (advice == ARENA_PREFER_DEVICE || advice == ARENA_NO_ADVICE)
-        uma_remove_from_sets(pages, UMA_PREFERS_HOST);
-    return arena->backend->advise(&pages.segment->memory, uma_extent_offset(pages),
-                                  uma_extent_bytes(pages), advice);
-}
-
 static arena_status_t advise_whole_arena(uma_arena_t *arena, arena_advice_t advice)
 {
     const unsigned preferences = bit_of(ARENA_PREFER_DEVICE) | bit_of(ARENA_PREFER_HOST);
@@ -65,7 +56,7 @@ static arena_status_t advise_whole_arena(uma_arena_t *arena, arena_advice_t advi
         arena->gpu->advice &= ~preferences;
     arena->gpu->advice = advice == ARENA_NO_ADVICE ? 0 : arena->gpu->advice | bit_of(advice);
     UMA_EACH_SEGMENT (whole, arena) {
-        const arena_status_t status = advise_pages(arena, whole, advice);
+        const arena_status_t status = uma_advise_pages(whole, advice);
         if (status)
             return status;
     }
@@ -90,8 +81,8 @@ arena_status_t arena_advise(arena_t *arena, const void *address, size_t size, ar
 
     for (size_t done = 0; !status && done < size;) {
         const uma_piece_t piece = uma_first_piece((const char *)address + done, size - done);
-        status = advise_pages(call.arena, uma_pages_under(piece.segment, piece.address, piece.size),
-                              advice);
+        status =
+            uma_advise_pages(uma_pages_under(piece.segment, piece.address, piece.size), advice);
         done += piece.size;
     }
     return uma_end(&call, status);

@@ -13,7 +13,9 @@
 #include "gpu/fetch.h"
 #include "gpu/image.h"
 #include "gpu/kernel_files.h"
+#include "gpu/migration.h"
 #include "gpu/streams.h"
+#include "gpu/transfer.h"
 #include "gpu/views.h"
 #include "host/supply.h"
 #include "host/threads.h"
@@ -42,6 +44,7 @@ static void choose_safeguards(uma_arena_t *arena, unsigned flags)
     const bool may_track = !(flags & ARENA_UNTRACKED);
     arena->debug = flags & ARENA_DEBUG;
     arena->unzeroed = flags & ARENA_UNZEROED && !arena->debug;
+    arena->incremental = flags & ARENA_INCREMENTAL;
     arena->enforces_ownership = backend->has_two_copies || arena->debug;
     arena->guarded =
         arena->enforces_ownership && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
@@ -111,6 +114,15 @@ static arena_status_t register_kernel_state(uma_arena_t *arena)
                     "too many arenas were lost in device resets: destroy them");
 }
 
+/* Loading code waits for running kernels, and meanwhile keeps the service thread out of CUDA, so a
+ * kernel that needs room would time out. An ordinary wait, made first, does not. */
+static void start_tracker(uma_arena_t *arena)
+{
+    if (uma_kernels_may_be_waiting())
+        uma_cuda.wait_for_device();
+    uma_start_tracker(&arena->gpu->tracker, &arena->choice.gpu, arena->gpu->streams.own);
+}
+
 static arena_status_t start_on_gpu(uma_arena_t *arena)
 {
     uma_gpu_scope_t scope;
@@ -121,6 +133,8 @@ static arena_status_t start_on_gpu(uma_arena_t *arena)
         status = uma_kernels_create(arena);
     if (!status)
         status = register_kernel_state(arena);
+    if (!status && arena->incremental && arena->backend->has_two_copies)
+        start_tracker(arena);
     if (!status) {
         uma_lock(arena);
         status = uma_start_kernels(arena);
@@ -142,8 +156,7 @@ static void dismantle(uma_arena_t *arena)
     uma_gpu_scope_t scope;
     const uma_context_t context = uma_gpu_enter_to_release(arena, &scope);
     const bool on_gpu = context == UMA_CONTEXT_ALIVE && uma_has_gpu(arena);
-    if (on_gpu &&
-        (arena->owner == ARENA_ON_DEVICE || (arena->bare_launches && arena->slot_count)) &&
+    if (on_gpu && (arena->owner != ARENA_ON_HOST || (arena->bare_launches && arena->slot_count)) &&
         uma_wait_for_device(arena))
         uma_wait_for_device(arena);
     uma_stop_watching(arena);
@@ -154,6 +167,7 @@ static void dismantle(uma_arena_t *arena)
     uma_unlock(arena);
     if (arena->handle)
         uma_unregister(arena);
+    uma_stop_tracker(&arena->gpu->tracker, context);
     uma_kernels_destroy(arena, context);
     if (on_gpu)
         uma_streams_destroy(arena);
@@ -175,6 +189,8 @@ arena_t *arena_create(const arena_options_t *options)
         status = uma_choose_backend(settings.backend, &choice);
     if (status)
         return uma_null_because(status);
+    if (choice.backend->incremental_variant && settings.flags & ARENA_INCREMENTAL)
+        choice.backend = choice.backend->incremental_variant;
     whole_arena_t *whole = calloc(1, sizeof *whole);
     if (!whole)
         return uma_null_because(uma_system_status(ENOMEM, "creating an arena"));
@@ -225,8 +241,12 @@ static arena_status_t reset(uma_arena_t *arena)
 
     uma_gather_free_blocks(arena);
     uma_end_all_promises(arena);
+    uma_forget_all_pages(arena);
+    uma_arrange_duplicates(arena, ARENA_ON_HOST);
     uma_give_all_host_blocks(arena);
     status = uma_discard_kernel_blocks(arena);
+    if (!status)
+        uma_abandon_contents(arena);
     uma_end_trip(arena);
     /* The blocks are gone. The next hand-over sends whatever could not be sent now. */
     if (status != ARENA_ERR_LOST && !arena->bare_launches)
@@ -239,7 +259,7 @@ static arena_status_t reset(uma_arena_t *arena)
 arena_status_t arena_reset(arena_t *arena)
 {
     uma_call_t call;
-    const arena_status_t status = uma_begin(&call, arena, __func__);
+    const arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
     return uma_end(&call, status ? status : reset(call.arena));
 }
 
@@ -263,7 +283,7 @@ static arena_status_t discard_unused_pages(uma_arena_t *arena)
 arena_status_t arena_trim(arena_t *arena)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin(&call, arena, __func__);
+    arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
     if (!status)
         status = uma_require_host(call.arena, __func__);
     if (status)

@@ -30,7 +30,7 @@ static bool may_be_new(const uma_arena_t *arena, const char *block, const uma_fo
                        size_t bytes)
 {
     const uma_unit_t *unit = uma_unit_at(found->segment, block);
-    if (found->side != ARENA_ON_HOST || arena->owner == ARENA_ON_DEVICE)
+    if (found->side != ARENA_ON_HOST || arena->owner != ARENA_ON_HOST)
         return false;
     return unit->trip == arena->gpu->trips || holds_only_zeroes(arena, block, bytes);
 }

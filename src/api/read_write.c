@@ -8,7 +8,6 @@
 #include "gpu/loan.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
-#include "pages/promised.h"
 
 enum { STAGING_BYTES = 256 << 10, DETOUR_BYTES = 512 << 10 };
 
@@ -20,16 +19,10 @@ typedef struct copy {
     arena_stream_t stream;
 } copy_t;
 
-/* A bare launch may be running while the host is the owner, so its copies are ordered too. */
-static bool goes_through_cuda(const uma_arena_t *arena)
-{
-    return uma_has_gpu(arena) && uma_kernels_may_run(arena);
-}
-
 static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
 {
     const bool closed = arena->owner == ARENA_ON_DEVICE;
-    const arena_status_t status = closed ? uma_set_host_view(arena, true) : ARENA_OK;
+    const arena_status_t status = closed ? uma_set_host_view(arena, UMA_FULL_ACCESS) : ARENA_OK;
     if (!status && copy->destination)
         memmove(copy->destination, copy->address, copy->size);
     else if (!status)
@@ -116,11 +109,25 @@ static arena_status_t copy_through_cuda(uma_arena_t *arena, const copy_t *copy)
     if (copy->source && copy->size <= STAGING_BYTES && arena->owner == ARENA_ON_DEVICE &&
         has_staging(&arena->gpu->streams))
         return write_without_waiting(arena, *copy);
-    /* To CUDA, a buffer in a mirror is that mirror's device copy. */
+    /* To CUDA, a buffer in a mirror is that mirror's device copy, and a managed one is the GPU's.
+     */
     const uma_arena_t *holder = holder_of_buffer(copy);
-    if (holder && holder->backend->has_two_copies)
+    if (holder && (holder->backend->has_two_copies || holder->backend->migrates))
         return copy_by_detour(arena, copy);
     return uma_finish_copies(arena, copy->stream, enqueue(arena, copy));
+}
+
+static arena_status_t copy_in_stream_order(uma_arena_t *arena, const copy_t *copy)
+{
+    if (!uma_has_gpu(arena) || !uma_kernels_may_run(arena))
+        return copy_on_host(arena, copy);
+    /* A bare launch may be running while the host is the owner, so its copies are ordered too. CUDA
+     * would make them on the GPU, and so pull the host's pages there. */
+    if (arena->owner == ARENA_ON_HOST && arena->choice.gpu.concurrent) {
+        const arena_status_t status = uma_wait_for_stream(arena, copy->stream);
+        return status ? status : copy_on_host(arena, copy);
+    }
+    return copy_through_cuda(arena, copy);
 }
 
 static arena_status_t validate_buffer(const copy_t *copy, const char *function)
@@ -129,11 +136,13 @@ static arena_status_t validate_buffer(const copy_t *copy, const char *function)
         return uma_fail(ARENA_ERR_INVALID, "%s() got a NULL buffer: pass host memory of %zu bytes",
                         function, copy->size);
     const uma_arena_t *holder = holder_of_buffer(copy);
-    if (holder && uma_host_is_shut_out(holder))
+    if (holder && uma_host_is_shut_out(holder) &&
+        (copy->destination || holder->owner != ARENA_ON_BOTH))
         return uma_fail(ARENA_ERR_OWNER,
-                        "%s() got a buffer in %s, which the GPU owns: pass memory that the host "
+                        "%s() got a buffer in %s, which the GPU %s: pass memory that the host "
                         "may touch, such as a local variable",
-                        function, holder->title);
+                        function, holder->title,
+                        holder->owner == ARENA_ON_BOTH ? "shares" : "owns");
     return ARENA_OK;
 }
 
@@ -145,16 +154,9 @@ static arena_status_t run(arena_t *handle, const copy_t *copy, const char *funct
         status = uma_require_range(call.arena, copy->address, copy->size, function);
     if (!status && copy->size)
         status = validate_buffer(copy, function);
-    if (status || !copy->size)
-        return uma_end(&call, status);
-
-    for (size_t done = 0; copy->source && done < copy->size;) {
-        const uma_piece_t piece = uma_first_piece(copy->address + done, copy->size - done);
-        uma_suspend_promises(call.arena, piece.address, piece.size);
-        done += piece.size;
-    }
-    return uma_end(&call, goes_through_cuda(call.arena) ? copy_through_cuda(call.arena, copy)
-                                                        : copy_on_host(call.arena, copy));
+    if (!status && copy->size && copy->source)
+        status = uma_prepare_to_write(call.arena, copy->address, copy->size, function);
+    return uma_end(&call, status || !copy->size ? status : copy_in_stream_order(call.arena, copy));
 }
 
 arena_status_t arena_read(arena_t *arena, void *destination, const void *address, size_t size,

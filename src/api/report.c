@@ -15,12 +15,25 @@ static void write_rows(FILE *file, const char *side, const uma_tally_t *tallies)
     }
 }
 
+static void write_direction(const uma_arena_t *arena, arena_side_t to, FILE *file)
+{
+    const char *obstacle =
+        arena->backend->has_two_copies ? uma_tracking_obstacle(&arena->gpu->tracker, to) : NULL;
+    const char *rule = arena->backend->migrates ? "new pages, and then whatever is touched"
+                                                : "nothing, as there is one copy";
+    if (arena->backend->has_two_copies)
+        rule = obstacle ? "everything, as " : "only what changed";
+    fprintf(file, "  %-10s %s%s\n", to == ARENA_ON_HOST ? "to host" : "to device", rule,
+            obstacle ? obstacle : "");
+}
+
 static void write_report(const uma_arena_t *arena, const uma_census_t *census, FILE *file)
 {
+    static const char *const owners[] = {"host", "GPU", "host and the GPU"};
     const arena_stats_t *stats = &census->stats;
     const size_t waste = stats->used_page_bytes - stats->live_bytes;
     fprintf(file, "%s: %s backend, owned by the %s\n", arena->title,
-            arena_backend_name(arena->backend->id), arena->owner == ARENA_ON_HOST ? "host" : "GPU");
+            arena_backend_name(arena->backend->id), owners[arena->owner - ARENA_ON_HOST]);
     fprintf(file, "  %-8s %10s %14s %12s %9s %12s\n", "side", "size class", "blocks", "live",
             "pages", "waste");
     write_rows(file, "host", census->host);
@@ -39,6 +52,10 @@ static void write_report(const uma_arena_t *arena, const uma_census_t *census, F
             UMA_BYTES(stats->max_bytes));
     fprintf(file, "  transfers  %s to the device, %s to the host\n",
             UMA_BYTES(stats->bytes_to_device), UMA_BYTES(stats->bytes_to_host));
+    if (!arena->incremental)
+        return;
+    write_direction(arena, ARENA_ON_DEVICE, file);
+    write_direction(arena, ARENA_ON_HOST, file);
 }
 
 arena_status_t arena_report(arena_t *arena, FILE *file)

@@ -19,8 +19,14 @@ typedef struct uma_backing {
 
 typedef struct uma_mirror {
     size_t mapped_bytes; /* of each of the four mappings */
+    size_t view_bytes;   /* reserved at `base`, and mapped there for the host: no less */
     uma_memfd_t memfd;
-    struct uma_tract *tracts; /* pins.c */
+    bool covers_base;            /* the host's copy may have been mapped over the reservation */
+    struct uma_tract *tracts;    /* pins.c */
+    struct uma_changes *changes; /* changes.c; NULL until it is first used */
+    bool shuns_huge_pages;
+    char *parked_view; /* where the page tables of `base` are meanwhile, or NULL */
+    bool cannot_park;
     char *device_copy; /* where CUDA's copies reach what kernels see, even through a closed view */
     uma_backing_t backings[UMA_MAX_BACKINGS];
     size_t backing_count;
@@ -62,6 +68,7 @@ typedef struct uma_backend {
     bool has_two_copies;        /* so a hand-over cannot be left out */
     bool migrates;              /* the driver moves a page to the side that touches it */
     bool kernel_sanitizer_sees; /* compute-sanitizer accepts a description of its blocks */
+    const struct uma_backend *incremental_variant; /* to use under ARENA_INCREMENTAL, or NULL */
 
     /* Fills in a memory that is zero but for `gpu`, `bytes` and `alignment`. Leaves nothing behind
      * if it fails. */
@@ -91,8 +98,19 @@ typedef struct uma_backend {
                            arena_side_t to, arena_stream_t stream, size_t *moved);
     arena_status_t (*advise)(uma_memory_t *memory, size_t offset, size_t bytes,
                              arena_advice_t advice);
+    /* For read-mostly advice and dead data: see platform/managed_memory.h. */
+    arena_status_t (*collapse)(uma_memory_t *memory, uma_range_t range, const arena_side_t *keeper);
+    void (*abandon)(uma_memory_t *memory, uma_range_t range, arena_stream_t stream);
+    /* The address at which CUDA's copies find one side's copy, whichever views are open, if that is
+     * not `base`. Shortens *bytes to what one copy may cover. */
+    char *(*locate)(const uma_memory_t *memory, size_t offset, size_t *bytes, arena_side_t side);
+    /* Parking makes the host's view cheap to protect, and unparking leaves it wholly open
+     * (platform/memfd.h). Parking needs it wholly open too, and may fail without harm. */
+    bool (*should_park)(const uma_memory_t *memory);
+    void (*park)(uma_memory_t *memory);
+    arena_status_t (*unpark)(uma_memory_t *memory, bool *was_parked);
     /* A backend that has this starts with the device view closed. */
-    arena_status_t (*set_device_view)(uma_memory_t *memory, bool open);
+    arena_status_t (*set_device_view)(uma_memory_t *memory, uma_access_t access);
 } uma_backend_t;
 
 extern const uma_backend_t uma_managed_backend, uma_mirror_backend, uma_pinned_backend,

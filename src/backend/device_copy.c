@@ -36,9 +36,10 @@ static int add_backing(uma_mirror_t *mirror, size_t bytes, int device)
     return error;
 }
 
-static int map_view(const uma_mirror_t *mirror, char **view, size_t *backed, size_t alignment)
+static int map_view(const uma_mirror_t *mirror, char **view, size_t *backed, size_t bytes,
+                    size_t alignment)
 {
-    int error = uma_cuda.reserve(view, mirror->mapped_bytes, alignment);
+    int error = uma_cuda.reserve(view, bytes, alignment);
     for (size_t i = 0; !error && i < mirror->backing_count; i++) {
         const uma_backing_t *backing = &mirror->backings[i];
         error = uma_cuda.map(*view + *backed, backing->bytes, backing->handle);
@@ -48,7 +49,7 @@ static int map_view(const uma_mirror_t *mirror, char **view, size_t *backed, siz
     return error;
 }
 
-int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old)
+int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old, bool is_wide)
 {
     uma_mirror_t *mirror = &memory->mirror;
     const int device = memory->gpu->device;
@@ -58,18 +59,23 @@ int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old)
         return error;
     if (granularity < UMA_SEGMENT_ALIGNMENT)
         granularity = UMA_SEGMENT_ALIGNMENT;
-    const size_t alignment = uma_round_up(uma_alignment_of(memory), granularity);
+    const size_t view_unit = is_wide ? UMA_GIANT_PAGE_BYTES : granularity;
+    const size_t alignment = uma_round_up(uma_alignment_of(memory), view_unit);
+    mirror->view_bytes = uma_round_up(memory->bytes, view_unit);
     mirror->mapped_bytes = uma_round_up(memory->bytes, granularity);
 
     const size_t borrowed = old ? borrow_backings(mirror, &old->mirror) : 0;
     if (borrowed < mirror->mapped_bytes)
         error = add_backing(mirror, mirror->mapped_bytes - borrowed, device);
     if (!error)
-        error = map_view(mirror, &memory->base, &mirror->backed_bytes[0], alignment);
+        error = map_view(mirror, &memory->base, &mirror->backed_bytes[0], mirror->view_bytes,
+                         alignment);
     if (!error)
-        error = map_view(mirror, &mirror->device_copy, &mirror->backed_bytes[1], granularity);
+        error = map_view(mirror, &mirror->device_copy, &mirror->backed_bytes[1],
+                         mirror->mapped_bytes, granularity);
     return error ? error
-                 : uma_cuda.set_access(mirror->device_copy, mirror->mapped_bytes, device, true);
+                 : uma_cuda.set_access(mirror->device_copy, mirror->mapped_bytes, device,
+                                       UMA_FULL_ACCESS);
 }
 
 void uma_bequeath_backings(uma_memory_t *old, uma_memory_t *heir)
@@ -95,9 +101,9 @@ void uma_release_device_copy(uma_memory_t *memory)
         if (mirror->backings[i].owned && uma_cuda.release_backing(mirror->backings[i].handle))
             uma_cuda.release_backing(mirror->backings[i].handle);
     /* The driver keeps its reservations blank, and may hand this one out again. */
-    if (memory->base && uma_os_blank(memory->base, mirror->mapped_bytes))
-        uma_os_blank(memory->base, mirror->mapped_bytes);
+    if (mirror->covers_base && uma_os_blank(memory->base, mirror->view_bytes))
+        uma_os_blank(memory->base, mirror->view_bytes);
     for (size_t i = 0; i < 2; i++)
         if (views[i])
-            uma_cuda.unreserve(views[i], mirror->mapped_bytes);
+            uma_cuda.unreserve(views[i], i ? mirror->mapped_bytes : mirror->view_bytes);
 }

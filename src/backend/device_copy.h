@@ -5,9 +5,10 @@
 
 #include "backend/backend.h"
 
-/* Sets `mapped_bytes` and reserves both ranges, with `base` closed. If `old` is given, most of its
- * backings serve here too, in any order. Release the device copy even after a failure. */
-int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old);
+/* Sets `mapped_bytes` and `view_bytes`, and reserves both ranges, with `base` closed. A wide view
+ * is made of whole giant pages. If `old` is given, most of its backings serve here too, in any
+ * order. Release the device copy even after a failure. */
+int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old, bool is_wide);
 
 /* Makes `heir` the one to release the backings that the two share. */
 void uma_bequeath_backings(uma_memory_t *old, uma_memory_t *heir);

@@ -47,6 +47,17 @@ static arena_status_t advise(uma_memory_t *memory, size_t offset, size_t bytes,
         uma_managed.advise(memory->base + offset, bytes, advice, memory->gpu->device));
 }
 
+static arena_status_t collapse(uma_memory_t *memory, uma_range_t range, const arena_side_t *keeper)
+{
+    return hint_status(uma_managed.collapse(memory->base + range.offset, range.bytes, keeper,
+                                            memory->gpu->device));
+}
+
+static void abandon(uma_memory_t *memory, uma_range_t range, arena_stream_t stream)
+{
+    uma_managed.abandon(memory->base + range.offset, range.bytes, stream);
+}
+
 const uma_backend_t uma_managed_backend = {.id = ARENA_MANAGED,
                                            .migrates = true,
                                            .acquire = acquire,
@@ -54,4 +65,6 @@ const uma_backend_t uma_managed_backend = {.id = ARENA_MANAGED,
                                            .read = uma_read_one_copy,
                                            .write = uma_write_one_copy,
                                            .move = move,
-                                           .advise = advise};
+                                           .advise = advise,
+                                           .collapse = collapse,
+                                           .abandon = abandon};

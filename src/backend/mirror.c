@@ -8,20 +8,28 @@
 #include <stdatomic.h>
 #include <umarena/kernel/layout.h>
 
+#include "backend/changes.h"
 #include "backend/copy_queue.h"
 #include "backend/device_copy.h"
 #include "backend/pins.h"
 #include "base/assertions.h"
 #include "base/error.h"
 #include "platform/os.h"
+#include "platform/process_map.h"
+
+/* Parking and unparking cost as much as protecting this many small pages, and one for each entry
+ * that is moved. */
+enum { PAGES_WORTH_PARKING = 64 };
 
 static void release(uma_memory_t *memory, uma_context_t context)
 {
     const uma_mirror_t *mirror = &memory->mirror;
     uma_end_pins(memory, context);
+    uma_release_changes(memory, context);
     /* A child has none of the mappings, and may have other memory at the alias's address. */
     if (context == UMA_CONTEXT_FORKED)
         return;
+    uma_os_unmap(mirror->parked_view, mirror->view_bytes);
     uma_os_unmap(mirror->memfd.alias, mirror->mapped_bytes);
     uma_release_device_copy(memory);
 }
@@ -32,16 +40,27 @@ static int map_host_copy(uma_memory_t *memory, const uma_memory_t *old)
     const int error = uma_start_pins(memory, old);
     if (error)
         return error;
+    mirror->covers_base = true;
     return old ? uma_memfd_map_more(&old->mirror.memfd, &mirror->memfd, memory->base,
-                                    mirror->mapped_bytes)
-               : uma_memfd_map(&mirror->memfd, memory->base, mirror->mapped_bytes);
+                                    mirror->view_bytes, mirror->mapped_bytes)
+               : uma_memfd_map(&mirror->memfd, memory->base, mirror->view_bytes,
+                               mirror->mapped_bytes);
 }
 
-/* `old` may be NULL, and stays as it is. */
-static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old)
+typedef enum manner { PLAIN, WIDE, TRIAL } manner_t;
+
+/* `old` may be NULL, and stays as it is. CUDA does not document that its reservation holds the
+ * host's addresses too. If it did not, the host's copy could land on somebody else's memory. */
+static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old, manner_t manner)
 {
     static const char doing[] = "mapping a mirror segment";
-    arena_status_t status = uma_cuda_status(uma_map_device_copy(memory, old), doing);
+    arena_status_t status =
+        uma_cuda_status(uma_map_device_copy(memory, old, manner == WIDE), doing);
+    if (!status && manner == TRIAL &&
+        !uma_addresses_are_reserved(memory->base, memory->mirror.mapped_bytes))
+        status = uma_fail(ARENA_ERR_UNSUPPORTED,
+                          "the mirror's self-test failed: this driver does not hold the host's "
+                          "addresses when it reserves the GPU's; use ARENA_PINNED");
     if (!status)
         status = uma_system_status(map_host_copy(memory, old), doing);
     if (status) {
@@ -52,26 +71,45 @@ static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old)
     return status;
 }
 
+/* A wide view costs only addresses, and those may be limited too. */
+static arena_status_t map_and_replace(uma_memory_t *memory, uma_memory_t *old, manner_t manner)
+{
+    UMA_ASSERT(!old || memory->bytes > old->bytes);
+    arena_status_t status = map_copies(memory, old, manner);
+    if (manner == WIDE && status == ARENA_ERR_OUT_OF_MEMORY)
+        status = map_copies(memory, old, PLAIN);
+    if (status || !old)
+        return status;
+    uma_bequeath_backings(old, memory);
+    release(old, UMA_CONTEXT_ALIVE);
+    return ARENA_OK;
+}
+
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    return map_copies(memory, NULL);
+    return map_and_replace(memory, NULL, PLAIN);
 }
 
 static arena_status_t regrow(uma_memory_t *old, uma_memory_t *larger)
 {
-    UMA_ASSERT(larger->bytes > old->bytes);
-    const arena_status_t status = map_copies(larger, old);
-    if (status)
-        return status;
-    uma_bequeath_backings(old, larger);
-    release(old, UMA_CONTEXT_ALIVE);
-    return ARENA_OK;
+    return map_and_replace(larger, old, PLAIN);
+}
+
+static arena_status_t acquire_wide(uma_memory_t *memory)
+{
+    return map_and_replace(memory, NULL, WIDE);
+}
+
+static arena_status_t regrow_wide(uma_memory_t *old, uma_memory_t *larger)
+{
+    return map_and_replace(larger, old, WIDE);
 }
 
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
 {
     static const char doing[] = "giving pages back";
     uma_mirror_t *mirror = &memory->mirror;
+    uma_forget_changes(memory, (uma_range_t){offset, bytes});
     const arena_status_t status =
         uma_cuda_status(uma_unpin_to_discard(mirror, (uma_range_t){offset, bytes}), doing);
     return status ? status
@@ -136,30 +174,67 @@ static arena_status_t write_device_copy(const uma_memory_t *memory, size_t offse
 static arena_status_t zero_device_copy(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream)
 {
+    uma_forget_changes(memory, (uma_range_t){offset, bytes});
     return uma_cuda_status(uma_cuda.zero(memory->mirror.device_copy + offset, bytes, stream),
                            "clearing a scratch block");
 }
 
-static arena_status_t set_device_view(uma_memory_t *memory, bool open)
+static char *locate(const uma_memory_t *memory, size_t offset, size_t *bytes, arena_side_t side)
 {
-    return uma_cuda_status(
-        uma_cuda.set_access(memory->base, memory->mirror.mapped_bytes, memory->gpu->device, open),
-        open ? "opening the device view" : "closing the device view");
+    const uma_mirror_t *mirror = &memory->mirror;
+    if (side == ARENA_ON_DEVICE)
+        return mirror->device_copy + offset;
+    bool pinned = false;
+    *bytes = uma_bytes_within_pin(mirror, (uma_range_t){offset, *bytes}, &pinned);
+    return mirror->memfd.alias + offset;
 }
 
-const uma_backend_t uma_mirror_backend = {.id = ARENA_MIRROR,
-                                          .starts_zeroed = true,
-                                          .host_view_closes = true,
-                                          .has_two_copies = true,
-                                          .acquire = acquire,
-                                          .release = release,
-                                          .read = read_device_copy,
-                                          .write = write_device_copy,
-                                          .zero_device_copy = zero_device_copy,
-                                          .regrow = regrow,
-                                          .discard = discard,
-                                          .move = move,
-                                          .set_device_view = set_device_view};
+static bool should_park(const uma_memory_t *memory)
+{
+    const uma_mirror_t *mirror = &memory->mirror;
+    const size_t entries =
+        mirror->view_bytes % UMA_GIANT_PAGE_BYTES ? mirror->view_bytes / UMA_HUGE_PAGE_BYTES : 0;
+    return !mirror->parked_view && !mirror->cannot_park &&
+           uma_count_small_pages(mirror) > PAGES_WORTH_PARKING + entries;
+}
+
+static void park(uma_memory_t *memory)
+{
+    uma_mirror_t *mirror = &memory->mirror;
+    mirror->cannot_park =
+        uma_memfd_park(memory->base, mirror->view_bytes, &mirror->parked_view) != 0;
+}
+
+static arena_status_t unpark(uma_memory_t *memory, bool *was_parked)
+{
+    uma_mirror_t *mirror = &memory->mirror;
+    *was_parked = mirror->parked_view != NULL;
+    const int error =
+        *was_parked ? uma_memfd_unpark(memory->base, mirror->view_bytes, mirror->parked_view) : 0;
+    if (!error)
+        mirror->parked_view = NULL;
+    return uma_system_status(error, "opening the host view");
+}
+
+static arena_status_t set_device_view(uma_memory_t *memory, uma_access_t access)
+{
+    return uma_cuda_status(
+        uma_cuda.set_access(memory->base, memory->mirror.mapped_bytes, memory->gpu->device, access),
+        access == UMA_NO_ACCESS ? "closing the device view" : "opening the device view");
+}
+
+#define MIRROR_BACKEND                                                                             \
+    .id = ARENA_MIRROR, .starts_zeroed = true, .host_view_closes = true, .has_two_copies = true,   \
+    .release = release, .read = read_device_copy, .write = write_device_copy,                      \
+    .zero_device_copy = zero_device_copy, .discard = discard, .move = move, .locate = locate,      \
+    .should_park = should_park, .park = park, .unpark = unpark, .set_device_view = set_device_view
+
+/* Its pages stay small, so it parks its views on every trip, and wide ones park fastest. */
+static const uma_backend_t incremental_mirror = {MIRROR_BACKEND, .acquire = acquire_wide,
+                                                 .regrow = regrow_wide};
+
+const uma_backend_t uma_mirror_backend = {MIRROR_BACKEND, .acquire = acquire, .regrow = regrow,
+                                          .incremental_variant = &incremental_mirror};
 
 /* Sends a word up through the aliases, changes the host's copy, and reads the word back through
  * the shared address. */
@@ -169,7 +244,7 @@ static arena_status_t try_views(uma_memory_t *memory, arena_stream_t stream)
     const uint64_t sent = 0x756D6172656E6121, later = ~sent;
     uint64_t *word = (uint64_t *)(void *)memory->base, on_device = 0;
     *word = sent;
-    arena_status_t status = set_device_view(memory, true);
+    arena_status_t status = set_device_view(memory, UMA_FULL_ACCESS);
     if (status)
         return status;
     int error = uma_cuda.copy(memory->mirror.device_copy, memory->mirror.memfd.alias, sizeof sent,
@@ -205,7 +280,7 @@ arena_status_t uma_mirror_self_test(const uma_gpu_t *gpu)
     arena_status_t status = uma_cuda_status(uma_cuda.create_stream(&stream), "testing the mirror");
     if (status)
         return status;
-    status = acquire(&memory);
+    status = map_copies(&memory, NULL, TRIAL);
     if (!status) {
         status = try_views(&memory, stream);
         release(&memory, UMA_CONTEXT_ALIVE);

@@ -30,6 +30,7 @@ typedef enum set {
     TRIMMED,   /* since it last travelled; never PINNED */
     PINNED,
     PIN_STARTS, /* the address that CUDA knows the pin by */
+    HUGE,       /* all of a tract, or none */
     /* These two are empty between calls. */
     TO_PIN,
     NEWCOMER, /* about to travel for the first time */
@@ -123,6 +124,20 @@ size_t uma_bytes_within_pin(const uma_mirror_t *mirror, uma_range_t range, bool 
     return border == end ? range.bytes : (border << UMA_PAGE_SHIFT) - range.offset;
 }
 
+uint32_t uma_pinned_pages(const uma_mirror_t *mirror, size_t tract)
+{
+    return mirror->tracts[tract].in[PINNED];
+}
+
+size_t uma_count_small_pages(const uma_mirror_t *mirror)
+{
+    size_t pages = 0;
+    for (size_t tract = 0; tract < page_count(mirror) / TRACT_PAGES; tract++)
+        if (!mirror->tracts[tract].in[HUGE])
+            pages += (size_t)__builtin_popcount(mirror->tracts[tract].in[TRAVELLED]);
+    return pages;
+}
+
 /* ---- Making pages resident ---- */
 
 typedef struct stretch {
@@ -134,7 +149,7 @@ typedef struct stretch {
 static bool should_be_huge(const uma_mirror_t *mirror, size_t tract)
 {
     const uint32_t *in = mirror->tracts[tract].in;
-    if (!in[NEWCOMER] || in[PINNED] || in[TRIMMED])
+    if (mirror->shuns_huge_pages || !in[NEWCOMER] || in[PINNED] || in[TRIMMED])
         return false;
     return in[TO_PIN] == all_pages ||
            (__builtin_popcount(in[TRAVELLED]) >= BUSY_PAGES &&
@@ -145,8 +160,10 @@ static void fill_tract(const uma_mirror_t *mirror, size_t tract)
 {
     size_t page = tract * TRACT_PAGES;
     const size_t end = page + TRACT_PAGES;
-    if (should_be_huge(mirror, tract) && uma_memfd_make_huge(address_of(mirror, page)))
+    if (should_be_huge(mirror, tract) && uma_memfd_make_huge(address_of(mirror, page))) {
+        mirror->tracts[tract].in[HUGE] = all_pages;
         return;
+    }
     while ((page = find(mirror->tracts, TO_PIN, true, page, end)) < end) {
         const size_t stop = find(mirror->tracts, TO_PIN, false, page, end);
         uma_memfd_fill(address_of(mirror, page), (stop - page) << UMA_PAGE_SHIFT);
@@ -300,6 +317,7 @@ int uma_unpin_to_discard(uma_mirror_t *mirror, uma_range_t range)
         return error;
     assign(tracts, TRAVELLED, first, end, false);
     assign(tracts, TRIMMED, first, end, true);
+    assign(tracts, HUGE, first - first % TRACT_PAGES, next_tract(end - 1), false);
     return 0;
 }
 
@@ -311,6 +329,7 @@ int uma_start_pins(uma_memory_t *memory, const uma_memory_t *old)
         return ENOMEM;
     for (size_t tract = 0; old && tract < page_count(&old->mirror) / TRACT_PAGES; tract++) {
         tracts[tract].in[TRAVELLED] = old->mirror.tracts[tract].in[TRAVELLED];
+        tracts[tract].in[HUGE] = old->mirror.tracts[tract].in[HUGE];
         tracts[tract].in[TRIMMED] = old->mirror.tracts[tract].in[TRIMMED];
     }
     /* No trim would reach what is mapped past the end. */

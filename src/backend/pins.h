@@ -18,6 +18,12 @@ bool uma_pin_ranges(uma_mirror_t *mirror, const uma_range_t *ranges, size_t coun
  * none. */
 size_t uma_bytes_within_pin(const uma_mirror_t *mirror, uma_range_t range, bool *pinned);
 
+/* A bit for each page in the range of one huge page. */
+uint32_t uma_pinned_pages(const uma_mirror_t *mirror, size_t tract);
+
+/* The pages that have travelled, and lie in no huge page. */
+size_t uma_count_small_pages(const uma_mirror_t *mirror);
+
 /* Unpins what stands in the way of discarding the range, which CUDA does only after waiting for the
  * GPU. No later pin takes in these pages unless they travel. Returns a CUDA error. */
 int uma_unpin_to_discard(uma_mirror_t *mirror, uma_range_t range);

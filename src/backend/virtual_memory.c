@@ -17,9 +17,10 @@ static int back(const uma_virtual_memory_t *memory, const uma_gpu_t *gpu, arena_
         uma_cuda.release_backing(backing);
     if (error)
         return error;
-    error = uma_cuda.set_access(memory->address, memory->bytes, gpu->device, true);
+    error = uma_cuda.set_access(memory->address, memory->bytes, gpu->device, UMA_FULL_ACCESS);
     if (!error && side == ARENA_ON_HOST)
-        error = uma_cuda.set_access(memory->address, memory->bytes, UMA_HOST_LOCATION, true);
+        error =
+            uma_cuda.set_access(memory->address, memory->bytes, UMA_HOST_LOCATION, UMA_FULL_ACCESS);
     if (error)
         uma_cuda.unmap(memory->address, memory->bytes);
     return error;

@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "base/mutex.h"
 
-enum { UMA_SETS = 11 }; /* core/page_sets.h names them */
+enum { UMA_SETS = 18 }; /* core/page_sets.h names them */
 enum { UMA_WARNINGS_BYTES = 4096, UMA_UNIT_BYTES = 64 };
 
 /* One bit for each grain of a page. */
@@ -56,7 +56,8 @@ typedef struct uma_arena {
     uma_choice_t choice;
     size_t max_bytes;
     bool debug;
-    bool unzeroed;           /* the hooks leave new bytes as they are */
+    bool unzeroed; /* the hooks leave new bytes as they are */
+    bool incremental;
     bool guarded;            /* the view of the side that is not the owner is closed */
     bool bare_launches;      /* kernels may run without a hand-over */
     bool enforces_ownership; /* the host must not allocate while the GPU owns it */
@@ -71,6 +72,7 @@ typedef struct uma_arena {
     _Atomic arena_side_t owner; /* only the api layer writes it */
     const char *lost;           /* cause and cure */
     bool forked;
+    _Atomic uint64_t exclusive_calls; /* under way, in a debug arena: see api/frame.c */
 
     uma_segment_t *segments[UMA_MAX_SEGMENTS];
     size_t slot_count; /* slots at and above it were never used */
@@ -93,15 +95,15 @@ static inline bool uma_has_gpu(const uma_arena_t *arena)
     return arena->choice.gpu.device >= 0;
 }
 
-/* Whether the GPU owns an arena that enforces ownership. */
+/* Whether the GPU owns or shares an arena that enforces ownership. */
 static inline bool uma_host_is_shut_out(const uma_arena_t *arena)
 {
-    return arena->enforces_ownership && arena->owner == ARENA_ON_DEVICE;
+    return arena->enforces_ownership && arena->owner != ARENA_ON_HOST;
 }
 
 static inline bool uma_kernels_may_run(const uma_arena_t *arena)
 {
-    return arena->owner == ARENA_ON_DEVICE || arena->bare_launches;
+    return arena->owner != ARENA_ON_HOST || arena->bare_launches;
 }
 
 static inline size_t uma_min(size_t a, size_t b)

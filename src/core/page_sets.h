@@ -17,13 +17,21 @@ typedef enum uma_set {
     UMA_FETCHED = 1 << 8, /* its record has been fetched, and settling will send it back */
     UMA_MARKED = 1 << 9,  /* the host has freed a kernel's block here */
     UMA_JUST_FREED =
-        1 << 10, /* by a host that is shut out, so kernels may use it till the trip ends */
+        1 << 10,          /* by a host that is shut out, so kernels may use it till the trip ends */
+    UMA_FROZEN = 1 << 11, /* the host can read it, and not write it */
+    /* Of managed memory (gpu/migration.h). The first two are the program's advice. */
+    UMA_PREFERS_DEVICE = 1 << 12,
+    UMA_READ_MOSTLY = 1 << 13,
+    UMA_DUPLICATED = 1 << 14, /* advised read-mostly by the library */
+    UMA_SENT = 1 << 15,       /* last prefetched to the GPU */
+    UMA_CROSSED = 1 << 16,    /* prefetched, either way, since it was last free */
+    UMA_BACKED = 1 << 17,     /* was once prefetched to the host, which keeps memory for it */
     UMA_USED = UMA_HOST_USED | UMA_KERNEL_USED,
     UMA_KERNELS = UMA_KERNEL_USED | UMA_ROOM,
     UMA_TAKEN = UMA_USED | UMA_ROOM
 } uma_set_t;
 
-_Static_assert(UMA_JUST_FREED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
+_Static_assert(UMA_BACKED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
 
 typedef struct uma_extent {
     uma_segment_t *segment;

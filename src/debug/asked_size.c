@@ -27,7 +27,7 @@ static arena_status_t fetch_trailer(uma_arena_t *arena, const uma_memory_t *memo
 static arena_status_t peek_at_trailer(uma_arena_t *arena, const char *address,
                                       uma_trailer_t *trailer)
 {
-    const arena_status_t status = uma_set_host_view(arena, true);
+    const arena_status_t status = uma_set_host_view(arena, UMA_FULL_ACCESS);
     if (!status)
         memcpy(trailer, address, sizeof *trailer);
     return uma_restore_views(arena, status);

@@ -23,7 +23,7 @@ static void shade_block(uma_arena_t *arena, char *block, const uma_page_use_t *u
 /* Kernels allocate unseen, and mprotect erases valgrind's shadow, so all of it is made again. */
 static void shade_for_host_tools(uma_arena_t *arena)
 {
-    if (arena->owner == ARENA_ON_DEVICE) {
+    if (arena->owner != ARENA_ON_HOST) {
         UMA_EACH_EXTENT (worn, arena, .any = UMA_ONCE_USED)
             uma_reveal(uma_extent_address(worn), uma_extent_bytes(worn));
         return;
@@ -59,7 +59,7 @@ static void close_whole(uma_segment_t *segment)
 
 static void describe_to_compute_sanitizer(uma_arena_t *arena)
 {
-    const bool on_device = arena->owner == ARENA_ON_DEVICE;
+    const bool on_device = arena->owner != ARENA_ON_HOST;
     UMA_EACH_SEGMENT (whole, arena)
         (on_device ? close_whole : uma_describe_whole)(whole.segment);
     if (!on_device)

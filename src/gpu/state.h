@@ -2,6 +2,7 @@
 #ifndef UMA_GPU_STATE_H
 #define UMA_GPU_STATE_H
 
+#include "backend/tracker.h"
 #include "core/arena.h"
 
 enum { UMA_MAX_STREAMS = 16 };
@@ -25,7 +26,7 @@ typedef struct uma_span_copy {
      * tables. They hold garbage if it gave up first. 0 once they are known to be clear. */
     uint32_t awaited_turn;
     bool is_named; /* by a set, a row or a stripe on the device, so it must not be released */
-    bool device_view_open;
+    uma_access_t device_view;
     void *sanitizer_pool;
     bool blocks_are_described; /* in that pool; otherwise it is one region */
 } uma_span_copy_t;
@@ -88,9 +89,10 @@ typedef struct uma_streams {
 typedef struct uma_gpu_state {
     uma_kernels_t kernels;
     uma_streams_t streams;
-    _Atomic int loan;     /* gpu/loan.h */
-    bool views_are_stale; /* from a settling until the views are next set */
-    unsigned advice;      /* for later growth: one bit for each arena_advice_t in force */
+    uma_tracker_t tracker; /* zero but for a mirror with ARENA_INCREMENTAL */
+    _Atomic int loan;      /* gpu/loan.h */
+    bool views_are_stale;  /* from a settling until the views are next set */
+    unsigned advice;       /* for later growth: one bit for each arena_advice_t in force */
     uint32_t trips;
     size_t bytes_to_device, bytes_to_host;
     char fault_text[256];

@@ -171,5 +171,5 @@ arena_status_t uma_wait_for_kernels(const uma_arena_t *arena)
         return status;
     if (arena->bare_launches)
         return stream_status(arena, uma_wait_for_device(arena), waiting);
-    return arena->owner == ARENA_ON_DEVICE ? uma_wait_for_transfers(arena) : ARENA_OK;
+    return arena->owner != ARENA_ON_HOST ? uma_wait_for_transfers(arena) : ARENA_OK;
 }

@@ -1,128 +1,226 @@
 #include "gpu/transfer.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/changes.h"
+#include "core/mistakes.h"
 #include "gpu/loan.h"
+#include "gpu/migration.h"
+#include "gpu/shipment.h"
+#include "gpu/streams.h"
 
-enum { RANGES_ON_THE_STACK = 64 };
+typedef struct transfer {
+    uma_filter_t pages;
+    arena_side_t to;
+    bool ends_trip;
+    arena_stream_t stream;
+} transfer_t;
 
-static uma_range_t range_of(uma_extent_t pages)
+static bool tracks_changes(const uma_arena_t *arena)
 {
-    return (uma_range_t){uma_extent_offset(pages), uma_extent_bytes(pages)};
+    return arena->incremental && arena->backend->has_two_copies;
 }
 
-static arena_status_t move_ranges(uma_segment_t *segment, const uma_range_t *ranges, size_t count,
-                                  arena_side_t to, arena_stream_t stream)
+void uma_forget_pages(uma_extent_t pages)
 {
-    uma_arena_t *arena = segment->arena;
-    /* A copy of pageable memory waits for its stream. */
-    uma_lend(arena);
-    const arena_status_t status = arena->backend->move(
-        &segment->memory, ranges, count, to, stream,
-        to == ARENA_ON_DEVICE ? &arena->gpu->bytes_to_device : &arena->gpu->bytes_to_host);
-    uma_reclaim(arena);
+    if (tracks_changes(pages.segment->arena))
+        uma_forget_changes(&pages.segment->memory,
+                           (uma_range_t){uma_extent_offset(pages), uma_extent_bytes(pages)});
+}
+
+static void forget_matching(const uma_arena_t *arena, uma_filter_t filter)
+{
+    for (uma_extent_t pages = {0}; tracks_changes(arena) && uma_next_extent(arena, filter, &pages);)
+        uma_forget_pages(pages);
+}
+
+void uma_forget_all_pages(const uma_arena_t *arena)
+{
+    forget_matching(arena, (uma_filter_t){0});
+}
+
+static uma_sheets_t wanted_sheets(const uma_segment_t *segment, size_t page, bool ends_trip)
+{
+    const uma_promises_t promises = segment->promises[page];
+    return (uma_sheets_t)~uma_sheets_of_units(ends_trip ? promises.stays : promises.scratch);
+}
+
+static void ship_page(uma_shipment_t *shipment, size_t page, bool ends_trip)
+{
+    uma_segment_t *segment = shipment->segment;
+    uma_sheets_t sheets = wanted_sheets(segment, page, ends_trip);
+    if (tracks_changes(segment->arena)) {
+        const uma_promises_t promises = segment->promises[page];
+        sheets = uma_plan_page(&segment->memory, page, sheets,
+                               uma_sheets_of_units(promises.stays & promises.read_only));
+    }
+    uma_ship_sheets(shipment, page, sheets);
+}
+
+static void ship_pages(uma_shipment_t *shipment, uma_extent_t pages, bool ends_trip)
+{
+    const bool may_skip = tracks_changes(pages.segment->arena) && !uma_in_sets(pages, UMA_PROMISED);
+    for (size_t page = pages.first; page < pages.end; page++) {
+        if (may_skip)
+            page = uma_plan_agreed_pages(&pages.segment->memory, page, pages.end);
+        if (page < pages.end)
+            ship_page(shipment, page, ends_trip);
+    }
+}
+
+/* Takes the first extent of a segment, and steps to that of the next. Making tables or launching
+ * may wait for the program's kernels. */
+static arena_status_t move_segment(uma_arena_t *arena, const transfer_t *transfer,
+                                   uma_extent_t *pages, bool *more)
+{
+    uma_segment_t *segment = pages->segment;
+    if (tracks_changes(arena)) {
+        uma_lend(arena);
+        uma_begin_changes(&arena->gpu->tracker, &segment->memory, transfer->to);
+        uma_reclaim(arena);
+    }
+    uma_shipment_t shipment;
+    uma_open_shipment(&shipment, segment, transfer->to, transfer->stream);
+    do {
+        ship_pages(&shipment, *pages, transfer->ends_trip);
+        *more = uma_next_extent(arena, transfer->pages, pages);
+    } while (*more && pages->segment == segment);
+
+    arena_status_t status = uma_close_shipment(&shipment);
+    if (!status && tracks_changes(arena)) {
+        uma_lend(arena);
+        status = uma_launch_changes(&arena->gpu->tracker, &segment->memory, transfer->stream,
+                                    &shipment.moved);
+        uma_reclaim(arena);
+    }
+    *uma_traffic(arena, transfer->to) += shipment.moved;
+    return status;
+}
+
+static arena_status_t move(uma_arena_t *arena, const transfer_t *transfer)
+{
+    arena_status_t status = ARENA_OK;
+    uma_extent_t pages = {0};
+    for (bool more = arena->backend->move && uma_next_extent(arena, transfer->pages, &pages);
+         more && !status;)
+        status = move_segment(arena, transfer, &pages, &more);
     return status;
 }
 
 arena_status_t uma_move_pages(uma_arena_t *arena, uma_extent_t pages, arena_side_t to,
                               arena_stream_t stream)
 {
-    const uma_range_t range = range_of(pages);
-    return arena->backend->move ? move_ranges(pages.segment, &range, 1, to, stream) : ARENA_OK;
-}
-
-/* One segment's ranges, which the backend gets together, or in parts if there is no memory to list
- * them. */
-typedef struct shipment {
-    uma_segment_t *segment;
-    arena_side_t to;
-    arena_stream_t stream;
-    arena_status_t status;
-    uma_range_t *ranges; /* `first_ranges`, or else from malloc */
-    size_t count, capacity;
-    uma_range_t first_ranges[RANGES_ON_THE_STACK];
-} shipment_t;
-
-static void dispatch(shipment_t *shipment)
-{
-    if (shipment->count && !shipment->status)
-        shipment->status = move_ranges(shipment->segment, shipment->ranges, shipment->count,
-                                       shipment->to, shipment->stream);
-    shipment->count = 0;
-}
-
-static bool enlarge(shipment_t *shipment)
-{
-    const size_t capacity = shipment->capacity * 16;
-    uma_range_t *ranges = malloc(capacity * sizeof *ranges);
-    if (!ranges)
-        return false;
-    memcpy(ranges, shipment->ranges, shipment->count * sizeof *ranges);
-    if (shipment->ranges != shipment->first_ranges)
-        free(shipment->ranges);
-    shipment->ranges = ranges;
-    shipment->capacity = capacity;
-    return true;
-}
-
-static void add_range(shipment_t *shipment, size_t offset, size_t bytes)
-{
-    uma_range_t *last = shipment->count ? &shipment->ranges[shipment->count - 1] : NULL;
-    if (last && last->offset + last->bytes == offset) {
-        last->bytes += bytes;
-        return;
-    }
-    if (shipment->count == shipment->capacity && !enlarge(shipment))
-        dispatch(shipment);
-    shipment->ranges[shipment->count++] = (uma_range_t){offset, bytes};
-}
-
-/* Adds the page but for the units that are held back. */
-static void add_page(shipment_t *shipment, size_t page, uint8_t held_back)
-{
-    const size_t offset = page << UMA_PAGE_SHIFT;
-    if (!held_back)
-        add_range(shipment, offset, UMA_PAGE_BYTES);
-    else
-        for (unsigned units = (uint8_t)~held_back; units; units &= units - 1)
-            add_range(shipment, offset + (size_t)__builtin_ctz(units) * UMA_SLAB_UNIT,
-                      UMA_SLAB_UNIT);
-}
-
-static arena_status_t move_matching(uma_arena_t *arena, uma_filter_t filter, bool ends_trip,
-                                    arena_side_t to, arena_stream_t stream)
-{
-    shipment_t shipment = {.to = to, .stream = stream, .capacity = RANGES_ON_THE_STACK};
-    shipment.ranges = shipment.first_ranges;
-    for (uma_extent_t pages = {0};
-         arena->backend->move && !shipment.status && uma_next_extent(arena, filter, &pages);) {
-        if (pages.segment != shipment.segment)
-            dispatch(&shipment);
-        shipment.segment = pages.segment;
-        for (size_t page = pages.first; page < pages.end; page++) {
-            const uma_promises_t promises = pages.segment->promises[page];
-            add_page(&shipment, page, ends_trip ? promises.stays : promises.scratch);
-        }
-    }
-    dispatch(&shipment);
-    if (shipment.ranges != shipment.first_ranges)
-        free(shipment.ranges);
-    return shipment.status;
+    uma_shipment_t shipment;
+    uma_open_shipment(&shipment, pages.segment, to, stream);
+    for (size_t page = pages.first; arena->backend->move && page < pages.end; page++)
+        uma_ship_sheets(&shipment, page, UMA_ALL_SHEETS);
+    const arena_status_t status = uma_close_shipment(&shipment);
+    *uma_traffic(arena, to) += shipment.moved;
+    return status;
 }
 
 arena_status_t uma_move_used_pages(uma_arena_t *arena, arena_side_t to, arena_stream_t stream)
 {
     const unsigned kept_away = to == ARENA_ON_DEVICE ? UMA_PREFERS_HOST : 0;
-    return move_matching(arena, (uma_filter_t){.any = UMA_USED, .none = kept_away}, false, to,
-                         stream);
+    return move(arena, &(transfer_t){{.any = UMA_USED, .none = kept_away}, to, false, stream});
 }
 
-arena_status_t uma_fetch_used_pages(uma_arena_t *arena, arena_stream_t stream)
+/* ---- A debug arena compares what was skipped ---- */
+
+/* Sets *where if one of the sheets differs. */
+static arena_status_t compare_page(uma_segment_t *segment, size_t page, uma_sheets_t sheets,
+                                   char *buffer, const char **where)
 {
-    const uma_filter_t absent = {.any = UMA_USED, .none = UMA_PREFERS_HOST | UMA_ARRIVED};
-    const arena_status_t status = move_matching(arena, absent, true, ARENA_ON_HOST, stream);
+    const uma_arena_t *arena = segment->arena;
+    const arena_stream_t stream = arena->gpu->streams.own;
+    const size_t offset = page << UMA_PAGE_SHIFT;
+    size_t bytes = UMA_PAGE_BYTES;
+    const char *on_host = arena->backend->locate(&segment->memory, offset, &bytes, ARENA_ON_HOST);
+    const arena_status_t status = uma_finish_copies(
+        arena, stream, arena->backend->read(&segment->memory, offset, buffer, bytes, stream));
+    for (unsigned rest = sheets; !status && rest; rest &= rest - 1) {
+        const size_t at = (size_t)__builtin_ctz(rest) * UMA_SHEET_BYTES;
+        if (memcmp(buffer + at, on_host + at, UMA_SHEET_BYTES) != 0)
+            *where = uma_page_address(segment, page) + at;
+    }
+    return status;
+}
+
+static arena_status_t find_missed_change(const uma_arena_t *arena, bool ends_trip,
+                                         const char **where)
+{
+    char *buffer = malloc(UMA_PAGE_BYTES);
+    arena_status_t status = uma_system_status(buffer ? 0 : ENOMEM, "comparing the two copies");
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_USED)
+        for (size_t page = pages.first; buffer && !status && !*where && page < pages.end; page++) {
+            const uma_sheets_t sheets = wanted_sheets(pages.segment, page, ends_trip);
+            if (sheets)
+                status = compare_page(pages.segment, page, sheets, buffer, where);
+        }
+    free(buffer);
+    return status;
+}
+
+/* After a missed change everything travels, so that a handler which returns loses nothing. */
+static arena_status_t verify(uma_arena_t *arena, const transfer_t *transfer)
+{
+    if (!arena->debug || !tracks_changes(arena))
+        return ARENA_OK;
+    const char *where = NULL;
+    arena_status_t status = uma_wait_for_stream(arena, transfer->stream);
+    if (!status)
+        status = find_missed_change(arena, transfer->ends_trip, &where);
+    if (status || !where)
+        return status;
+    uma_mistake(arena, ARENA_ERR_CORRUPT,
+                "ARENA_INCREMENTAL missed a change to the 4 KiB at %p in %s: look for a write by a "
+                "device, or by the side that was not the owner, or drop the flag",
+                (const void *)where, arena->title);
+    uma_forget_all_pages(arena);
+    return uma_finish_copies(arena, transfer->stream, move(arena, transfer));
+}
+
+/* ---- Trips ---- */
+
+arena_status_t uma_send_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
+{
+    if (arena->backend->migrates)
+        return uma_migrate_to_device(arena, owner, stream);
+    uma_tracker_t *tracker = &arena->gpu->tracker;
+    tracker->fears_pins = tracker->has_watch && uma_process_has_pins();
+    forget_matching(arena, (uma_filter_t){.none = UMA_USED});
+    const transfer_t transfer = {{.any = UMA_USED}, ARENA_ON_DEVICE, false, stream};
+    const arena_status_t status = move(arena, &transfer);
+    return status ? status : verify(arena, &transfer);
+}
+
+static void count_fetched_changes(const uma_arena_t *arena)
+{
+    if (tracks_changes(arena))
+        UMA_EACH_SEGMENT (whole, arena)
+            arena->gpu->bytes_to_host += uma_take_fetched_bytes(&whole.segment->memory);
+}
+
+arena_status_t uma_fetch_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
+{
+    const uma_filter_t absent = {.any = UMA_USED, .none = UMA_ARRIVED};
+    count_fetched_changes(arena);
+    const arena_status_t status =
+        arena->backend->migrates ? uma_migrate_to_host(arena, owner, stream)
+                                 : move(arena, &(transfer_t){absent, ARENA_ON_HOST, true, stream});
     for (uma_extent_t pages = {0}; !status && uma_next_extent(arena, absent, &pages);)
         uma_add_to_sets(pages, UMA_ARRIVED);
+    return status;
+}
+
+arena_status_t uma_finish_fetch(uma_arena_t *arena, arena_stream_t stream)
+{
+    count_fetched_changes(arena);
+    forget_matching(arena, (uma_filter_t){.none = UMA_USED});
+    const arena_status_t status =
+        verify(arena, &(transfer_t){{.any = UMA_USED}, ARENA_ON_HOST, true, stream});
+    count_fetched_changes(arena);
     return status;
 }

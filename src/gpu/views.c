@@ -8,30 +8,67 @@
 /* Each extent splits a mapping, and a process may have only about 65,000. */
 enum { JOINED_GAP = 16 };
 
-static int protect(uma_extent_t pages, bool open)
+enum { RESTRICTED = UMA_CLOSED | UMA_FROZEN };
+
+/* A failure may have changed some of the pages, which must then be opened later. */
+static int protect(uma_extent_t pages, uma_access_t access)
 {
-    const int error = uma_os_protect(uma_extent_address(pages), uma_extent_bytes(pages), open);
-    if (!error && open)
-        uma_remove_from_sets(pages, UMA_CLOSED);
-    else if (!open)
-        uma_add_to_sets(pages, UMA_CLOSED);
+    const int error = uma_os_protect(uma_extent_address(pages), uma_extent_bytes(pages), access);
+    if (error && access == UMA_FULL_ACCESS)
+        return error;
+    uma_remove_from_sets(pages, RESTRICTED);
+    if (access != UMA_FULL_ACCESS)
+        uma_add_to_sets(pages, error || access == UMA_NO_ACCESS ? UMA_CLOSED : UMA_FROZEN);
     return error;
 }
 
-/* Protection costs time for each resident page, so holes are left open and the room closed. */
-arena_status_t uma_set_host_view(uma_arena_t *arena, bool open)
+/* A whole segment of small pages closes faster with its page tables moved aside. */
+static arena_status_t close_by_parking(uma_extent_t whole)
 {
-    const uma_filter_t to_open = {.any = UMA_CLOSED, .none = UMA_ROOM, .gap = JOINED_GAP};
-    const uma_filter_t to_close = {.any = UMA_TAKEN, .none = UMA_CLOSED, .gap = JOINED_GAP};
-    for (uma_extent_t pages = {0};
-         arena->guarded && uma_next_extent(arena, open ? to_open : to_close, &pages);) {
-        int error = protect(pages, open);
+    const uma_backend_t *backend = whole.segment->arena->backend;
+    if (!backend->should_park(&whole.segment->memory) ||
+        (uma_in_sets(whole, RESTRICTED) && protect(whole, UMA_FULL_ACCESS)))
+        return ARENA_OK;
+    backend->park(&whole.segment->memory);
+    return uma_system_status(protect(whole, UMA_NO_ACCESS), "closing the host view");
+}
+
+static arena_status_t unpark(uma_extent_t whole)
+{
+    bool was_parked = false;
+    const arena_status_t status =
+        whole.segment->arena->backend->unpark(&whole.segment->memory, &was_parked);
+    if (!status && was_parked)
+        uma_remove_from_sets(whole, RESTRICTED);
+    return status;
+}
+
+/* Protection costs time for each resident page, so holes are left open and the room closed. */
+arena_status_t uma_set_host_view(uma_arena_t *arena, uma_access_t access)
+{
+    static const uma_filter_t to_change[] = {
+        [UMA_NO_ACCESS] = {.any = UMA_TAKEN, .none = UMA_CLOSED, .gap = JOINED_GAP},
+        [UMA_FULL_ACCESS] = {.any = RESTRICTED, .none = UMA_ROOM, .gap = JOINED_GAP},
+        [UMA_READ_ACCESS] = {.any = UMA_USED, .none = UMA_FROZEN, .gap = JOINED_GAP}};
+    if (!arena->guarded)
+        return ARENA_OK;
+    if (arena->gpu->tracker.has_watch)
+        uma_expect_moves(&arena->gpu->tracker.watch);
+    for (uma_extent_t whole = {0};
+         arena->backend->park && uma_next_extent(arena, (uma_filter_t){0}, &whole);) {
+        const arena_status_t status =
+            access == UMA_NO_ACCESS ? close_by_parking(whole) : unpark(whole);
+        if (status)
+            return status;
+    }
+    for (uma_extent_t pages = {0}; uma_next_extent(arena, to_change[access], &pages);) {
+        int error = protect(pages, access);
         /* The whole segment needs no split. */
         if (error)
-            error = protect(uma_pages_at(pages.segment, 0, pages.segment->page_count), open);
+            error = protect(uma_whole_segment(pages.segment), access);
         if (error)
-            return uma_system_status(error,
-                                     open ? "opening the host view" : "closing the host view");
+            return uma_system_status(error, access == UMA_NO_ACCESS ? "closing the host view"
+                                                                    : "opening the host view");
     }
     return ARENA_OK;
 }
@@ -39,40 +76,49 @@ arena_status_t uma_set_host_view(uma_arena_t *arena, bool open)
 void uma_close_to_host(uma_extent_t pages)
 {
     if (pages.segment->arena->guarded)
-        protect(pages, false);
+        protect(pages, UMA_NO_ACCESS);
 }
 
-arena_status_t uma_set_segment_view(uma_segment_t *segment, bool open)
+arena_status_t uma_set_segment_view(uma_segment_t *segment, uma_access_t access)
 {
     const uma_arena_t *arena = segment->arena;
-    open |= !arena->guarded;
-    if (!arena->backend->set_device_view || segment->gpu->device_view_open == open)
+    if (!arena->guarded)
+        access = UMA_FULL_ACCESS;
+    if (!arena->backend->set_device_view || segment->gpu->device_view == access)
         return ARENA_OK;
-    const arena_status_t status = arena->backend->set_device_view(&segment->memory, open);
+    const arena_status_t status = arena->backend->set_device_view(&segment->memory, access);
     if (!status)
-        segment->gpu->device_view_open = open;
+        segment->gpu->device_view = access;
     return status;
 }
 
-arena_status_t uma_set_device_view(uma_arena_t *arena, bool open)
+arena_status_t uma_set_device_view(uma_arena_t *arena, uma_access_t access)
 {
     for (size_t slot = 0; slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
         /* Each change costs tens of microseconds, and kernels have no business in a hole. */
-        if (!segment || (open && !uma_in_sets(uma_whole_segment(segment), UMA_TAKEN)))
+        if (!segment ||
+            (access != UMA_NO_ACCESS && !uma_in_sets(uma_whole_segment(segment), UMA_TAKEN)))
             continue;
-        const arena_status_t status = uma_set_segment_view(segment, open);
+        const arena_status_t status = uma_set_segment_view(segment, access);
         if (status)
             return status;
     }
     return ARENA_OK;
 }
 
+static uma_access_t access_of(arena_side_t side, arena_side_t owner)
+{
+    if (owner == ARENA_ON_BOTH)
+        return UMA_READ_ACCESS;
+    return owner == side ? UMA_FULL_ACCESS : UMA_NO_ACCESS;
+}
+
 arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner)
 {
     arena->gpu->views_are_stale = false;
-    const arena_status_t status = uma_set_host_view(arena, owner == ARENA_ON_HOST);
-    return status ? status : uma_set_device_view(arena, owner == ARENA_ON_DEVICE);
+    const arena_status_t status = uma_set_host_view(arena, access_of(ARENA_ON_HOST, owner));
+    return status ? status : uma_set_device_view(arena, access_of(ARENA_ON_DEVICE, owner));
 }
 
 arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status)
@@ -82,7 +128,7 @@ arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status)
     const uma_failure_t failure = uma_remember_failure(status);
     /* A lost arena that the host owned still holds the host's data. */
     if (status == ARENA_ERR_LOST)
-        uma_set_host_view(arena, arena->owner == ARENA_ON_HOST);
+        uma_set_host_view(arena, access_of(ARENA_ON_HOST, arena->owner));
     else
         uma_set_views(arena, arena->owner);
     return uma_recall_failure(&failure);
@@ -91,10 +137,13 @@ arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status)
 static const char *explain(const void *address)
 {
     uma_segment_t *segment = uma_segment_of(address);
-    const bool closed =
-        segment && uma_page_in_sets(segment, uma_page_of(segment, address), UMA_CLOSED);
-    if (!closed || !segment->arena->debug)
+    if (!segment || !segment->arena->debug ||
+        !uma_page_in_sets(segment, uma_page_of(segment, address), RESTRICTED))
         return NULL;
+    if (segment->arena->owner == ARENA_ON_BOTH &&
+        uma_page_in_sets(segment, uma_page_of(segment, address), UMA_FROZEN))
+        return "umarena: the host wrote to an arena that is shared with the GPU: call "
+               "arena_to_host() first\n";
     /* The kernels' room stays closed whoever is the owner. */
     return segment->arena->owner == ARENA_ON_DEVICE
                ? segment->arena->gpu->fault_text

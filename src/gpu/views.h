@@ -1,4 +1,5 @@
-/* Closes the view of the side that is not the owner, so that a forgotten hand-over is loud. Each
+/* Closes the view of the side that is not the owner, so that a forgotten hand-over is loud. While
+ * the arena is shared, both views are read-only. Each
  * call changes only what differs, so it can be repeated, and undone by the opposite one. */
 #ifndef UMA_GPU_VIEWS_H
 #define UMA_GPU_VIEWS_H
@@ -6,13 +7,15 @@
 #include "core/page_sets.h"
 #include "gpu/state.h"
 
-arena_status_t uma_set_host_view(uma_arena_t *arena, bool open);
-arena_status_t uma_set_device_view(uma_arena_t *arena, bool open);
+/* Any page may end up closed with its neighbours, a hole's too. UMA_CLOSED and UMA_FROZEN say
+ * which. */
+arena_status_t uma_set_host_view(uma_arena_t *arena, uma_access_t access);
+arena_status_t uma_set_device_view(uma_arena_t *arena, uma_access_t access);
 arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner);
 
 /* For memory that is added during a trip. An unguarded arena's device view never closes, and pages
  * that cannot be closed to the host only go without their guard. */
-arena_status_t uma_set_segment_view(uma_segment_t *segment, bool open);
+arena_status_t uma_set_segment_view(uma_segment_t *segment, uma_access_t access);
 void uma_close_to_host(uma_extent_t pages);
 
 /* Makes the views match the owner at the end of a call, and returns the first failure. */

@@ -251,8 +251,7 @@ void uma_give_all_host_blocks(uma_arena_t *arena)
         }
         uma_return_pages(arena, used);
     }
-    UMA_EACH_SHARD(shard, arena)
-    {
+    UMA_EACH_SHARD (shard, arena) {
         UMA_ASSERT(!uma_idle_pages(shard));
         memset(shard->lists, 0, sizeof shard->lists);
         shard->pages = 0;

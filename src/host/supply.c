@@ -44,8 +44,7 @@ void uma_create_shards(uma_arena_t *arena)
 
 void uma_destroy_shards(uma_arena_t *arena)
 {
-    UMA_EACH_SHARD(shard, arena)
-    {
+    UMA_EACH_SHARD (shard, arena) {
         pthread_mutex_destroy(&shard->lock.native);
         if (shard != &arena->host->common_shard)
             free(shard);
@@ -56,9 +55,9 @@ uma_shard_t *uma_move_into_shard(uma_arena_t *arena)
 {
     uma_host_state_t *host = arena->host;
     uma_shard_t *best = &host->common_shard;
-    UMA_EACH_SHARD(shard, arena)
-    if (shard->residents < best->residents)
-        best = shard;
+    UMA_EACH_SHARD (shard, arena)
+        if (shard->residents < best->residents)
+            best = shard;
     if (best->residents && host->shard_end < UMA_MAX_SHARDS &&
         host->shard_end <= SHARDS_PER_CORE * uma_core_count()) {
         const int saved_errno = errno;
@@ -117,8 +116,8 @@ void uma_return_idle_pages_of(uma_arena_t *arena, uma_shard_t *shard)
 
 void uma_return_idle_pages(uma_arena_t *arena)
 {
-    UMA_EACH_SHARD(shard, arena)
-    uma_return_idle_pages_of(arena, shard);
+    UMA_EACH_SHARD (shard, arena)
+        uma_return_idle_pages_of(arena, shard);
 }
 
 /* ---- Raids ---- */
@@ -150,8 +149,7 @@ static bool may_raid(uma_shard_t *shard, need_t need)
 /* `own` is the shard that the pages are for, if any. A run of no shard is worth a raid on all. */
 static void raid_idle_pages(uma_arena_t *arena, const uma_shard_t *own, need_t need)
 {
-    UMA_EACH_SHARD(shard, arena)
-    {
+    UMA_EACH_SHARD (shard, arena) {
         const size_t few = need == TO_TOUCH_PAGES ? uma_max(shard->pages / 4, FEW_IDLE_PAGES) : 0;
         if (uma_idle_pages(shard) > few && (shard == own || !shard->residents ||
                                             (!own && need == TO_GROW) || may_raid(shard, need)))
@@ -190,8 +188,7 @@ static bool raid_open_units(uma_arena_t *arena, uma_shard_t *own, uint32_t size_
 {
     if (uma_classes[size_class].blocks == 1)
         return false;
-    UMA_EACH_SHARD(shard, arena)
-    {
+    UMA_EACH_SHARD (shard, arena) {
         if (shard == own || (shard->residents && need == TO_TOUCH_PAGES))
             continue;
         if (has_open_units(shard, size_class, need == TO_FAIL ? 1 : MANY_OPEN_UNITS) &&

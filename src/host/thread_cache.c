@@ -317,8 +317,7 @@ void uma_stop_caches(const uma_arena_t *arena)
 {
     const uma_thread_t *caller = uma_this_thread();
     bool others_may_enter = false;
-    EACH_CACHE(cache, arena)
-    {
+    EACH_CACHE (cache, arena) {
         const void *key = atomic_load_explicit(&cache->key.handle, memory_order_relaxed);
         if (key != &uma_no_handle) {
             atomic_store_explicit(&cache->key.handle, &uma_no_handle, memory_order_relaxed);
@@ -328,22 +327,22 @@ void uma_stop_caches(const uma_arena_t *arena)
     if (!others_may_enter)
         return;
     uma_fence_all_threads();
-    EACH_CACHE(cache, arena)
-    while (atomic_load_explicit(&cache->is_entered, memory_order_acquire))
-        sched_yield();
+    EACH_CACHE (cache, arena)
+        while (atomic_load_explicit(&cache->is_entered, memory_order_acquire))
+            sched_yield();
 }
 
 void uma_drain_caches(uma_arena_t *arena)
 {
     uma_stop_caches(arena);
-    EACH_CACHE(cache, arena)
-    drain(cache);
+    EACH_CACHE (cache, arena)
+        drain(cache);
 }
 
 void uma_forget_entries(uma_arena_t *arena)
 {
-    EACH_CACHE(cache, arena)
-    cache->is_entered = false;
+    EACH_CACHE (cache, arena)
+        cache->is_entered = false;
 }
 
 void uma_abandon_caches(uma_arena_t *arena)

@@ -5,6 +5,7 @@
 #include "core/address_map.h"
 #include "gpu/fetch.h"
 #include "gpu/loan.h"
+#include "gpu/migration.h"
 #include "gpu/scope.h"
 #include "gpu/spans.h"
 #include "gpu/upload.h"
@@ -63,9 +64,7 @@ static arena_status_t inherit_advice(uma_segment_t *segment)
     arena_status_t status = ARENA_OK;
     for (unsigned rest = arena->gpu->advice; rest && !status; rest &= rest - 1) {
         const arena_advice_t advice = (arena_advice_t)(ARENA_NO_ADVICE + __builtin_ctz(rest));
-        status = arena->backend->advise(&segment->memory, 0, segment->memory.bytes, advice);
-        if (advice == ARENA_PREFER_HOST)
-            uma_add_to_sets(uma_pages_at(segment, 0, segment->page_count), UMA_PREFERS_HOST);
+        status = uma_advise_pages(uma_whole_segment(segment), advice);
     }
     return status;
 }
@@ -100,7 +99,7 @@ static void forget_segment(uma_segment_t *segment)
 }
 
 /* Nothing refers to the segment until the last step that can fail has passed. */
-static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages, uma_order_t order,
+static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages, uma_wish_t wish,
                                   uint32_t turn)
 {
     uma_segment_t *segment = NULL;
@@ -109,8 +108,8 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
         return status;
     segment->slot = slot;
     segment->memory.is_awaited = turn != 0;
-    segment->shortest_run = order.is_wide ? order.pages / UMA_WIDE_SHARE : 0;
-    segment->memory.alignment = order.alignment << UMA_PAGE_SHIFT;
+    segment->shortest_run = wish.is_wide ? wish.pages / UMA_WIDE_SHARE : 0;
+    segment->memory.alignment = wish.alignment << UMA_PAGE_SHIFT;
     status = arena->backend->acquire(&segment->memory);
     if (status) {
         uma_os_unmap(segment, segment->bookkeeping_bytes);
@@ -118,7 +117,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
     }
     status = uma_map_prepare(segment);
     if (!status)
-        status = uma_set_segment_view(segment, turn != 0);
+        status = uma_set_segment_view(segment, turn ? UMA_FULL_ACCESS : UMA_NO_ACCESS);
     if (!status)
         status = inherit_advice(segment);
     if (!status && uma_has_gpu(arena))
@@ -235,10 +234,10 @@ arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages)
                     UMA_BYTES(uma_os_memory_bytes()));
 }
 
-static arena_status_t try_to_grow(uma_arena_t *arena, uma_order_t order, uint32_t turn,
+static arena_status_t try_to_grow(uma_arena_t *arena, uma_wish_t wish, uint32_t turn,
                                   uma_segment_t **added)
 {
-    const size_t pages = order.pages;
+    const size_t pages = wish.pages;
     size_t slot = 0;
     while (slot < UMA_MAX_SEGMENTS && arena->segments[slot])
         slot++;
@@ -250,9 +249,9 @@ static arena_status_t try_to_grow(uma_arena_t *arena, uma_order_t order, uint32_
                         "%s has all its %d segments, as memory came only in small pieces: free "
                         "memory elsewhere and call arena_trim()",
                         arena->title, UMA_MAX_SEGMENTS);
-    size_t step = uma_round_up(uma_max(order.preferred, pages), ALIGNMENT_PAGES);
+    size_t step = uma_round_up(uma_max(wish.preferred, pages), ALIGNMENT_PAGES);
     for (step = uma_min(step, uma_pages_left(arena));; step = uma_max(pages, step / 2)) {
-        const arena_status_t status = add_segment(arena, slot, step, order, turn);
+        const arena_status_t status = add_segment(arena, slot, step, wish, turn);
         *added = arena->segments[slot];
         if (status != ARENA_ERR_OUT_OF_MEMORY || step == pages)
             return status;
@@ -273,29 +272,29 @@ static bool is_within_cap(const uma_arena_t *arena, size_t pages)
     return pages <= arena->max_bytes >> UMA_PAGE_SHIFT;
 }
 
-arena_status_t uma_grow(uma_arena_t *arena, uma_order_t order)
+arena_status_t uma_grow(uma_arena_t *arena, uma_wish_t wish)
 {
     uma_gpu_scope_t scope;
     uma_segment_t *added = NULL;
     arena_status_t status = uma_gpu_enter(arena, &scope);
     /* During a trip, only a refusal is worth the wait for the program's kernels. */
     const bool is_on_trip = uma_has_gpu(arena) && arena->owner != ARENA_ON_HOST;
-    if (!status && !is_on_trip && uma_is_over_budget(arena, order.preferred))
+    if (!status && !is_on_trip && uma_is_over_budget(arena, wish.preferred))
         make_way(arena);
     if (!status)
-        status = try_to_grow(arena, order, 0, &added);
-    if (status == ARENA_ERR_OUT_OF_MEMORY && is_within_cap(arena, order.pages) && make_way(arena))
-        status = try_to_grow(arena, order, 0, &added);
+        status = try_to_grow(arena, wish, 0, &added);
+    if (status == ARENA_ERR_OUT_OF_MEMORY && is_within_cap(arena, wish.pages) && make_way(arena))
+        status = try_to_grow(arena, wish, 0, &added);
     return uma_gpu_leave(arena, &scope, status);
 }
 
 /* For growth that may not wait for the GPU. */
-static arena_status_t grow_past_surplus(uma_arena_t *arena, uma_order_t order, uint32_t turn,
+static arena_status_t grow_past_surplus(uma_arena_t *arena, uma_wish_t wish, uint32_t turn,
                                         uma_segment_t **added)
 {
-    uma_note_demand(arena, order.is_wide ? order.pages : order.preferred);
-    const bool is_over = uma_is_over_budget(arena, order.preferred);
-    const arena_status_t status = try_to_grow(arena, order, turn, added);
+    uma_note_demand(arena, wish.is_wide ? wish.pages : wish.preferred);
+    const bool is_over = uma_is_over_budget(arena, wish.preferred);
+    const arena_status_t status = try_to_grow(arena, wish, turn, added);
     if (is_over || status == ARENA_ERR_OUT_OF_MEMORY)
         UMA_EACH_SEGMENT (whole, arena)
             whole.segment->is_surplus |= whole.segment != *added && uma_is_empty(whole.segment);
@@ -304,21 +303,21 @@ static arena_status_t grow_past_surplus(uma_arena_t *arena, uma_order_t order, u
 
 arena_status_t uma_grow_for_room(uma_arena_t *arena, size_t pages)
 {
-    const uma_order_t order = {.pages = pages, .preferred = uma_step_for_room(arena, pages)};
+    const uma_wish_t wish = {.pages = pages, .preferred = uma_step_for_room(arena, pages)};
     uma_gpu_scope_t scope;
     uma_segment_t *added = NULL;
     const arena_status_t status = uma_gpu_enter(arena, &scope);
     return uma_gpu_leave(arena, &scope,
-                         status ? status : grow_past_surplus(arena, order, 0, &added));
+                         status ? status : grow_past_surplus(arena, wish, 0, &added));
 }
 
 arena_status_t uma_grow_for_kernel(uma_arena_t *arena, size_t pages, size_t preferred,
                                    uint32_t turn, uma_segment_t **added)
 {
-    const uma_order_t order = {.pages = pages,
-                               .preferred = uma_step_for_kernel(arena, pages, preferred),
-                               .is_wide = uma_is_huge(pages)};
-    return grow_past_surplus(arena, order, turn, added);
+    const uma_wish_t wish = {.pages = pages,
+                             .preferred = uma_step_for_kernel(arena, pages, preferred),
+                             .is_wide = uma_is_huge(pages)};
+    return grow_past_surplus(arena, wish, turn, added);
 }
 
 /* ---- Regrowing ---- */
@@ -382,7 +381,7 @@ static arena_status_t replace_segment(uma_extent_t run, size_t pages, uma_segmen
     uma_segment_t *spent = status ? larger : old;
     enter_segment(status ? old : larger);
     if (spent->gpu)
-        uma_release_span(spent);
+        uma_release_span(spent, UMA_CONTEXT_ALIVE);
     uma_os_unmap(spent, spent->bookkeeping_bytes);
     return status;
 }

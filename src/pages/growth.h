@@ -11,15 +11,15 @@ size_t uma_pages_left(const uma_arena_t *arena);
 arena_status_t uma_require_growth_fits(const uma_arena_t *arena, size_t pages);
 
 /* The segment that is wanted, in pages. It gets less than `preferred` only if that is refused. */
-typedef struct uma_order {
+typedef struct uma_wish {
     size_t pages, preferred;
     size_t alignment; /* of its first page, or 0 */
     bool is_wide;
-} uma_order_t;
+} uma_wish_t;
 
 /* Adds a segment, and enters the GPU's scope itself. The first releases empty segments if the arena
  * is over its budget or the memory is refused. The second is for hand-overs, and releases none. */
-arena_status_t uma_grow(uma_arena_t *arena, uma_order_t order);
+arena_status_t uma_grow(uma_arena_t *arena, uma_wish_t wish);
 arena_status_t uma_grow_for_room(uma_arena_t *arena, size_t pages);
 
 /* The same for a kernel that is waiting in the given turn, with no work on the GPU. What uma_grow

@@ -7,17 +7,16 @@
 static arena_status_t find_more(uma_arena_t *arena, size_t count, size_t alignment,
                                 uma_extent_t *hole)
 {
-    const uma_order_t order = {count, uma_step_for_host(arena, count), alignment,
-                               uma_is_huge(count)};
+    const uma_wish_t wish = {count, uma_step_for_host(arena, count), alignment, uma_is_huge(count)};
     const size_t peak = arena->pages->peak_demand;
     uma_note_demand(arena, count);
     /* Giving up a wide segment to take a narrower one would make temporaries of two sizes evict
      * each other for ever. */
-    if (order.is_wide && uma_is_over_budget(arena, order.preferred))
+    if (wish.is_wide && uma_is_over_budget(arena, wish.preferred))
         *hole = uma_any_fitting_hole(arena, count, alignment);
     if (hole->segment)
         return ARENA_OK;
-    const arena_status_t status = uma_grow(arena, order);
+    const arena_status_t status = uma_grow(arena, wish);
     if (!status) {
         *hole = uma_fitting_hole(arena, count, alignment);
         return ARENA_OK;

@@ -72,6 +72,7 @@ static int read_attributes(uma_gpu_t *gpu)
                   {cudaDevAttrConcurrentManagedAccess, &gpu->concurrent},
                   {cudaDevAttrIntegrated, &gpu->integrated},
                   {cudaDevAttrCanMapHostMemory, &gpu->maps_host_memory},
+                  {cudaDevAttrCanUseHostPointerForRegisteredMem, &gpu->reaches_pins},
                   {cudaDevAttrUnifiedAddressing, &unified}};
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
         int value = 0;
@@ -81,6 +82,7 @@ static int read_attributes(uma_gpu_t *gpu)
         *wanted[i].value = value;
     }
     gpu->maps_host_memory &= unified;
+    gpu->reaches_pins &= gpu->maps_host_memory;
     return 0;
 }
 
@@ -106,6 +108,11 @@ static const char *cure_for_absence(int error)
     default:
         return NULL;
     }
+}
+
+static bool means_no_gpu(int error)
+{
+    return cure_for_absence(error) != NULL;
 }
 
 static int probe(uma_gpu_t *gpu, const char **cure)
@@ -173,6 +180,18 @@ static int pin_for_kernels(void *memory, size_t bytes, void **device_address)
 static int unpin(void *memory)
 {
     return (int)cudaHostUnregister(memory);
+}
+
+static int place_of(const void *memory, uma_place_t *place)
+{
+    struct cudaPointerAttributes attributes = {.type = cudaMemoryTypeUnregistered};
+    const cudaError_t error = cudaPointerGetAttributes(&attributes, memory);
+    if (attributes.type == cudaMemoryTypeManaged)
+        *place = UMA_IN_MANAGED_MEMORY;
+    else
+        *place =
+            attributes.type == cudaMemoryTypeDevice ? UMA_IN_DEVICE_MEMORY : UMA_IN_HOST_MEMORY;
+    return (int)error;
 }
 
 static int copy(void *to, const void *from, size_t bytes, uma_direction_t direction,
@@ -247,6 +266,7 @@ static int wait_for_event(uma_event_t event)
 const uma_cuda_calls_t uma_cuda = {
     .probe = probe,
     .status_of = status_of,
+    .means_no_gpu = means_no_gpu,
     .error_text = error_text,
     .enter = enter,
     .leave = leave,
@@ -258,9 +278,13 @@ const uma_cuda_calls_t uma_cuda = {
     .pin_for_kernels = pin_for_kernels,
     .unpin = unpin,
     .identify = uma_driver_identify,
+    .place_of = place_of,
     .copy = copy,
     .copy_batch = uma_driver_copy_batch,
     .zero = zero,
+    .load_kernel = uma_driver_load_kernel,
+    .unload_kernel = uma_driver_unload_kernel,
+    .launch = uma_driver_launch,
     .create_stream = create_stream,
     .destroy_stream = destroy_stream,
     .is_capturing = is_capturing,

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <umarena/arena.h>
 
+#include "platform/os.h"
+
 typedef struct CUevent_st *uma_event_t;
 
 /* What the probe gives in a build without the toolkit. */
@@ -26,6 +28,7 @@ typedef struct uma_gpu {
     bool integrated;
     bool maps_host_memory;
     bool virtual_memory, virtual_host_memory;
+    bool reaches_pins; /* kernels may use registered memory at the host's address */
     char name[64];
 } uma_gpu_t;
 
@@ -39,10 +42,22 @@ typedef struct uma_cuda_scope {
 
 typedef enum uma_direction { UMA_UPLOAD, UMA_DOWNLOAD, UMA_EITHER_WAY } uma_direction_t;
 
+typedef enum uma_place {
+    UMA_IN_HOST_MEMORY,
+    UMA_IN_DEVICE_MEMORY,
+    UMA_IN_MANAGED_MEMORY
+} uma_place_t;
+
+typedef struct uma_cuda_kernel {
+    struct CUmod_st *module;
+    struct CUfunc_st *function;
+} uma_cuda_kernel_t;
+
 typedef struct uma_cuda_calls {
     /* Describes the current GPU. If the error says that there is none to use, *cure is set. */
     int (*probe)(uma_gpu_t *gpu, const char **cure);
     arena_status_t (*status_of)(int error);
+    bool (*means_no_gpu)(int error);
     const char *(*error_text)(int error);
 
     /* All below run between these two. Leave even if enter failed. */
@@ -58,12 +73,19 @@ typedef struct uma_cuda_calls {
     int (*unpin)(void *memory);
     /* A number that no other allocation ever has; 0 if the memory is gone. */
     int (*identify)(const void *memory, unsigned long long *identity);
+    int (*place_of)(const void *memory, uma_place_t *place);
 
     int (*copy)(void *to, const void *from, size_t bytes, uma_direction_t direction,
                 arena_stream_t stream);
     /* Independent copies, on any stream but the legacy one. It fails before CUDA 12.8. */
     int (*copy_batch)(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream);
     int (*zero)(void *memory, size_t bytes, arena_stream_t stream);
+
+    /* From PTX text. If loading leaves a module, even after a failure, it must be unloaded. */
+    int (*load_kernel)(uma_cuda_kernel_t *kernel, const char *text, const char *name);
+    int (*unload_kernel)(const uma_cuda_kernel_t *kernel);
+    int (*launch)(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
+                  void *parameter, arena_stream_t stream);
 
     int (*create_stream)(arena_stream_t *stream);
     int (*destroy_stream)(arena_stream_t stream);
@@ -84,7 +106,7 @@ typedef struct uma_cuda_calls {
     int (*release_backing)(unsigned long long backing);
     int (*map)(char *address, size_t bytes, unsigned long long backing);
     int (*unmap)(char *address, size_t bytes);
-    int (*set_access)(char *address, size_t bytes, int device, bool open);
+    int (*set_access)(char *address, size_t bytes, int device, uma_access_t access);
 } uma_cuda_calls_t;
 
 extern const uma_cuda_calls_t uma_cuda;

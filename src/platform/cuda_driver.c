@@ -12,6 +12,10 @@
     X(cuDeviceGetName)                                                                             \
     X(cuDeviceTotalMem)                                                                            \
     X(cuPointerGetAttribute)                                                                       \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleUnload)                                                                              \
+    X(cuLaunchKernel)                                                                              \
     X(cuMemGetAllocationGranularity)                                                               \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemAddressFree)                                                                            \
@@ -164,6 +168,29 @@ int uma_driver_identify(const void *memory, unsigned long long *identity)
     return 0;
 }
 
+/* Asking for the function loads it even where loading is lazy, so no launch has to. */
+int uma_driver_load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name)
+{
+    CUmodule module = NULL;
+    const int error = (int)driver.cuModuleLoadData(&module, text);
+    if (error)
+        return error;
+    kernel->module = module;
+    return (int)driver.cuModuleGetFunction(&kernel->function, module, name);
+}
+
+int uma_driver_unload_kernel(const uma_cuda_kernel_t *kernel)
+{
+    return (int)driver.cuModuleUnload(kernel->module);
+}
+
+int uma_driver_launch(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
+                      void *parameter, arena_stream_t stream)
+{
+    return (int)driver.cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, stream,
+                                      &parameter, NULL);
+}
+
 static CUmemAllocationProp memory_at(int device)
 {
     const CUmemLocation first_numa_node = {.type = (CUmemLocationType)3, .id = 0};
@@ -213,10 +240,13 @@ int uma_driver_unmap(char *address, size_t bytes)
     return (int)driver.cuMemUnmap((uintptr_t)address, bytes);
 }
 
-int uma_driver_set_access(char *address, size_t bytes, int device, bool open)
+int uma_driver_set_access(char *address, size_t bytes, int device, uma_access_t access)
 {
-    const CUmemAccessDesc access = {.location = memory_at(device).location,
-                                    .flags = open ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                  : CU_MEM_ACCESS_FLAGS_PROT_NONE};
-    return (int)driver.cuMemSetAccess((uintptr_t)address, bytes, &access, 1);
+    static const CUmemAccess_flags flags[] = {[UMA_NO_ACCESS] = CU_MEM_ACCESS_FLAGS_PROT_NONE,
+                                              [UMA_FULL_ACCESS] =
+                                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+                                              [UMA_READ_ACCESS] = CU_MEM_ACCESS_FLAGS_PROT_READ};
+    const CUmemAccessDesc description = {.location = memory_at(device).location,
+                                         .flags = flags[access]};
+    return (int)driver.cuMemSetAccess((uintptr_t)address, bytes, &description, 1);
 }

@@ -11,6 +11,10 @@ int uma_driver_describe(uma_gpu_t *gpu);
 int uma_driver_identify(const void *memory, unsigned long long *identity);
 int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
                           arena_stream_t stream);
+int uma_driver_load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name);
+int uma_driver_unload_kernel(const uma_cuda_kernel_t *kernel);
+int uma_driver_launch(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
+                      void *parameter, arena_stream_t stream);
 int uma_driver_granularity(int device, size_t *bytes);
 int uma_driver_reserve(char **address, size_t bytes, size_t alignment);
 int uma_driver_unreserve(char *address, size_t bytes);
@@ -18,6 +22,6 @@ int uma_driver_create_backing(unsigned long long *backing, size_t bytes, int dev
 int uma_driver_release_backing(unsigned long long backing);
 int uma_driver_map(char *address, size_t bytes, unsigned long long backing);
 int uma_driver_unmap(char *address, size_t bytes);
-int uma_driver_set_access(char *address, size_t bytes, int device, bool open);
+int uma_driver_set_access(char *address, size_t bytes, int device, uma_access_t access);
 
 #endif

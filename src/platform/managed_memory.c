@@ -81,5 +81,31 @@ static int advise(const void *address, size_t bytes, arena_advice_t advice, int 
     return (int)error;
 }
 
-const uma_managed_calls_t uma_managed = {
-    .allocate = allocate, .release = release, .prefetch = prefetch, .advise = advise};
+static int collapse(const void *address, size_t bytes, const arena_side_t *keeper, int device)
+{
+    const arena_side_t side = keeper ? *keeper : ARENA_ON_DEVICE;
+    if (keeper)
+        cudaMemAdvise(address, bytes, cudaMemAdviseSetPreferredLocation, location(side, device));
+    const cudaError_t error =
+        cudaMemAdvise(address, bytes, cudaMemAdviseUnsetReadMostly, location(side, device));
+    if (keeper)
+        cudaMemAdvise(address, bytes, cudaMemAdviseUnsetPreferredLocation, location(side, device));
+    return (int)error;
+}
+
+static int abandon(void *address, size_t bytes, arena_stream_t stream)
+{
+#if CUDART_VERSION >= 13000
+    return (int)cudaMemDiscardBatchAsync(&address, &bytes, 1, 0, stream);
+#else
+    (void)address, (void)bytes, (void)stream;
+    return 0;
+#endif
+}
+
+const uma_managed_calls_t uma_managed = {.allocate = allocate,
+                                         .release = release,
+                                         .prefetch = prefetch,
+                                         .advise = advise,
+                                         .collapse = collapse,
+                                         .abandon = abandon};

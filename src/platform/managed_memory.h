@@ -20,6 +20,12 @@ typedef struct uma_managed_calls {
     int (*prefetch)(const void *address, size_t bytes, arena_side_t side, int device,
                     arena_stream_t stream);
     int (*advise)(const void *address, size_t bytes, arena_advice_t advice, int device);
+    /* Undoes read-mostly advice. A keeper gets the one copy that is left, and the range then has no
+     * preferred location. With NULL, the preferred location gets it. */
+    int (*collapse)(const void *address, size_t bytes, const arena_side_t *keeper, int device);
+    /* The bytes are indeterminate until written. Not on the legacy stream. Before CUDA 13 it does
+     * nothing. */
+    int (*abandon)(void *address, size_t bytes, arena_stream_t stream);
 } uma_managed_calls_t;
 
 extern const uma_managed_calls_t uma_managed;

@@ -8,7 +8,7 @@
 #include "platform/os.h"
 
 /* By number, as older headers lack the names. */
-enum { ADVICE_POPULATE_WRITE = 23, ADVICE_COLLAPSE = 25 };
+enum { ADVICE_POPULATE_WRITE = 23, ADVICE_COLLAPSE = 25, LEAVE_MAPPED = 4 };
 
 enum { SMALLEST_SYSTEM_PAGE = 4096 };
 
@@ -27,7 +27,8 @@ static int map_at(void *address, size_t bytes, int file, char *source)
                : 0;
 }
 
-static int map_twice(uma_memfd_t *memfd, void *view, size_t bytes, int file, char *source)
+static int map_twice(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t bytes, int file,
+                     char *source)
 {
     if (bytes > memfd->capacity)
         return EFBIG;
@@ -36,7 +37,7 @@ static int map_twice(uma_memfd_t *memfd, void *view, size_t bytes, int file, cha
     if (!error)
         error = map_at(alias, bytes, file, source);
     if (!error)
-        error = map_at(view, bytes, file, source);
+        error = map_at(view, view_bytes, file, source);
     if (error)
         uma_os_unmap(alias, bytes);
     else
@@ -44,7 +45,7 @@ static int map_twice(uma_memfd_t *memfd, void *view, size_t bytes, int file, cha
     return error;
 }
 
-int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes)
+int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t bytes)
 {
     /* Past this limit ftruncate does not fail: it kills the process. */
     struct rlimit limit;
@@ -54,16 +55,43 @@ int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes)
     if (file < 0)
         return errno;
     const int error = ftruncate(file, (off_t)memfd->capacity) == 0
-                          ? map_twice(memfd, view, bytes, file, NULL)
+                          ? map_twice(memfd, view, view_bytes, bytes, file, NULL)
                           : errno;
     close(file);
     return error;
 }
 
-int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t bytes)
+int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t view_bytes,
+                       size_t bytes)
 {
     memfd->capacity = old->capacity;
-    return map_twice(memfd, view, bytes, -1, old->alias);
+    return map_twice(memfd, view, view_bytes, bytes, -1, old->alias);
+}
+
+int uma_memfd_park(char *view, size_t bytes, char **parked)
+{
+    void *target = NULL;
+    int error = uma_os_reserve(
+        &target, bytes, bytes % UMA_GIANT_PAGE_BYTES ? UMA_HUGE_PAGE_BYTES : UMA_GIANT_PAGE_BYTES);
+    if (error)
+        return error;
+    if (mremap(view, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | LEAVE_MAPPED, target) !=
+        MAP_FAILED) {
+        *parked = target;
+        return 0;
+    }
+    /* Linux may unmap the target before it finds fault with the view, and by now another thread may
+     * have mapped those addresses. Leaking them is the lesser harm. */
+    error = errno;
+    if (error != EFAULT && error != EINVAL)
+        uma_os_unmap(target, bytes);
+    return error;
+}
+
+int uma_memfd_unpark(char *view, size_t bytes, char *parked)
+{
+    return mremap(parked, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, view) == MAP_FAILED ? errno
+                                                                                           : 0;
 }
 
 bool uma_memfd_is_resident(char *address)

@@ -1,15 +1,9 @@
 #include "platform/os.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include "platform/lines.h"
 
 enum { READ_WRITE = PROT_READ | PROT_WRITE, LAZY = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
@@ -88,9 +82,11 @@ int uma_os_blank(void *address, size_t bytes)
     return mmap(address, bytes, PROT_NONE, LAZY | MAP_FIXED, -1, 0) == MAP_FAILED ? errno : 0;
 }
 
-int uma_os_protect(void *address, size_t bytes, bool open)
+int uma_os_protect(void *address, size_t bytes, uma_access_t access)
 {
-    return mprotect(address, bytes, open ? READ_WRITE : PROT_NONE) ? errno : 0;
+    static const int protections[] = {
+        [UMA_NO_ACCESS] = PROT_NONE, [UMA_FULL_ACCESS] = READ_WRITE, [UMA_READ_ACCESS] = PROT_READ};
+    return mprotect(address, bytes, protections[access]) ? errno : 0;
 }
 
 int uma_os_discard(void *address, size_t bytes, bool mapped_twice)
@@ -117,52 +113,4 @@ bool uma_os_is_resident(void *address, size_t bytes)
     for (size_t i = 0; i < count; i++)
         resident += states[i] & 1;
     return 2 * resident > count;
-}
-
-static size_t memory_bytes;
-
-static int apply_limit(char *line, void *unused)
-{
-    (void)unused;
-    const size_t limit = strtoull(line, NULL, 10);
-    if (limit && limit < memory_bytes)
-        memory_bytes = limit;
-    return 0;
-}
-
-/* A limit may stand on any ancestor, and a container shows its own group as the root. */
-static void apply_group_limits(const char *root, char *group, const char *name)
-{
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        char path[UMA_LINE_BYTES + 64];
-        *end = '\0';
-        snprintf(path, sizeof path, "%s%s/%s", root, group, name);
-        uma_for_each_line(path, apply_limit, NULL);
-    }
-}
-
-static int apply_group(char *line, void *unused)
-{
-    (void)unused;
-    static const char unified[] = "0::", separate[] = ":memory:";
-    char *controller = strstr(line, separate);
-    if (strncmp(line, unified, strlen(unified)) == 0)
-        apply_group_limits("/sys/fs/cgroup", line + strlen(unified), "memory.max");
-    else if (controller)
-        apply_group_limits("/sys/fs/cgroup/memory", controller + strlen(separate),
-                           "memory.limit_in_bytes");
-    return 0;
-}
-
-static void measure_memory(void)
-{
-    memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    uma_for_each_line("/proc/self/cgroup", apply_group, NULL);
-}
-
-size_t uma_os_memory_bytes(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, measure_memory);
-    return memory_bytes;
 }

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+typedef enum uma_access { UMA_NO_ACCESS, UMA_FULL_ACCESS, UMA_READ_ACCESS } uma_access_t;
+
 /* Zeroed memory that costs nothing until it is touched. `alignment` may be 0. */
 int uma_os_map(void **memory, size_t bytes, size_t alignment);
 /* Memory that a device is to reach: a fork must not move it to a copy. */
@@ -24,7 +26,7 @@ int uma_os_mapping_error(void);
 /* Keeps a range from being handed out, with no memory behind it. */
 int uma_os_blank(void *address, size_t bytes);
 
-int uma_os_protect(void *address, size_t bytes, bool open);
+int uma_os_protect(void *address, size_t bytes, uma_access_t access);
 
 /* Gives the memory back. It reads as zero afterwards, in every mapping. */
 int uma_os_discard(void *address, size_t bytes, bool mapped_twice);
@@ -37,5 +39,9 @@ bool uma_os_is_resident(void *address, size_t bytes);
 
 /* The machine's memory, or the control group's limit if that is less. */
 size_t uma_os_memory_bytes(void);
+
+/* What the process could take now, in the machine and in its control groups. SIZE_MAX if unknown.
+ */
+size_t uma_os_spare_bytes(void);
 
 #endif

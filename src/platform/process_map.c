@@ -4,6 +4,7 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "platform/lines.h"
 
@@ -189,4 +190,24 @@ __attribute__((no_sanitize_address)) bool uma_is_table_of_functions(const uma_pr
     return address % sizeof(uintptr_t) == 0 && dl_iterate_phdr(holds_word, (void *)address) &&
            uma_process_map_find(map, *(const uintptr_t *)address, &kind) &&
            kind == ARENA_ESCAPE_CODE;
+}
+
+/* Moves *covered past a line's mapping, if that is inaccessible and starts no later. */
+static int extend_cover(char *line, void *context)
+{
+    uintptr_t *covered = context;
+    char *rest = NULL;
+    const uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
+    if (start <= *covered && *covered < end && strncmp(rest, " ---", 4) == 0)
+        *covered = end;
+    return 0;
+}
+
+/* Without /proc, msync can still tell whether anything is mapped. */
+bool uma_addresses_are_reserved(const void *address, size_t bytes)
+{
+    uintptr_t covered = (uintptr_t)address;
+    if (uma_for_each_line("/proc/self/maps", extend_cover, &covered))
+        return msync((void *)(uintptr_t)address, bytes, MS_ASYNC) == 0;
+    return covered >= (uintptr_t)address + bytes;
 }

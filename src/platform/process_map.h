@@ -28,4 +28,7 @@ bool uma_process_map_find(const uma_process_map_t *map, uintptr_t address,
 /* Whether the address is in a loaded file, at a word that points at code, as a vtable's do. */
 bool uma_is_table_of_functions(const uma_process_map_t *map, uintptr_t address);
 
+/* Whether mappings that nobody can touch cover the range, as they do a reservation. */
+bool uma_addresses_are_reserved(const void *address, size_t bytes);
+
 #endif

@@ -69,7 +69,7 @@ static uma_extent_t hole_around(uma_extent_t pages)
 static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_extent_t pages,
                                     size_t most)
 {
-    const arena_status_t status = uma_set_segment_view(pages.segment, true);
+    const arena_status_t status = uma_set_segment_view(pages.segment, UMA_FULL_ACCESS);
     if (status)
         return status;
     const uma_extent_t hole = hole_around(pages);

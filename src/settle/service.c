@@ -138,6 +138,14 @@ static int start(void)
     return error;
 }
 
+bool uma_kernels_may_be_waiting(void)
+{
+    uma_service_lock();
+    const bool is_watching = service.watched != NULL;
+    uma_service_unlock();
+    return is_watching;
+}
+
 void uma_stop_watching(uma_arena_t *arena)
 {
     if (!arena->settle->is_watched)

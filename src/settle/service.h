@@ -12,6 +12,9 @@
 void uma_update_service(uma_arena_t *arena);
 void uma_stop_watching(uma_arena_t *arena);
 
+/* Whether any arena is being watched. */
+bool uma_kernels_may_be_waiting(void);
+
 /* Around fork(). The child has no thread, and no arena that needs one. */
 void uma_service_lock(void);
 void uma_service_unlock(void);

@@ -91,6 +91,8 @@ static cudaError_t copy(void *destination, const void *source, size_t bytes,
                                    .source = source,
                                    .source_id = from ? from->id : 0,
                                    .bytes = bytes,
+                                   .location = stream->device,
+                                   .direction = kind,
                                    .payload = source,
                                    .payload_bytes = from ? 0 : bytes});
     return wait || !to ? fake_wait_for_stream(stream) : cudaSuccess;
@@ -159,8 +161,21 @@ static char *storage_of(const char *start, uint64_t id, size_t done, size_t *byt
     return region->storage + offset;
 }
 
+/* A copy reaches managed memory from the GPU, unless its direction calls that end the host's. */
+static void touch_ends(const work_t *work)
+{
+    const bool is_copy = work->kind == WORK_COPY;
+    if (is_copy)
+        fake_touch(work->source, work->bytes,
+                   work->direction == cudaMemcpyHostToDevice ? FAKE_CPU : work->location, false);
+    fake_touch(work->destination, work->bytes,
+               is_copy && work->direction == cudaMemcpyDeviceToHost ? FAKE_CPU : work->location,
+               true);
+}
+
 cudaError_t fake_run_transfer(const work_t *work)
 {
+    touch_ends(work);
     for (size_t done = 0, part; done < work->bytes; done += part) {
         part = work->bytes - done;
         char *to = work->destination_id ? storage_of(work->destination, work->destination_id, done,

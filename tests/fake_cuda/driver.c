@@ -62,6 +62,9 @@ static cudaError_t reserve(CUdeviceptr *result, size_t bytes, size_t alignment, 
                                            (void *)(uintptr_t)hint);
     if (!address)
         return cudaErrorMemoryAllocation;
+    /* As if somebody else had mapped them since. */
+    if (fake.machine.reserves_only_on_gpu)
+        mprotect(address, bytes, PROT_READ | PROT_WRITE);
     fake_add_region(REGION_RESERVATION, address, bytes);
     fake.held.reservations++;
     *result = (uintptr_t)address;
@@ -295,6 +298,33 @@ static CUresult pointer_get_attribute(void *data, CUpointer_attribute attribute,
     return DRIVER_CALL("cuPointerGetAttribute", get_buffer_id(data, attribute, pointer(address)));
 }
 
+static CUresult module_load_data(CUmodule *module, const void *image)
+{
+    return DRIVER_CALL("cuModuleLoadData", fake_load_module((void **)module, image));
+}
+
+static CUresult module_get_function(CUfunction *function, CUmodule module, const char *name)
+{
+    return DRIVER_CALL("cuModuleGetFunction", fake_find_function((void **)function, module, name));
+}
+
+static CUresult module_unload(CUmodule module)
+{
+    return DRIVER_CALL("cuModuleUnload", fake_unload_module(module));
+}
+
+static CUresult launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                              unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
+                              unsigned shared_bytes, CUstream stream, void **parameters,
+                              void **extra)
+{
+    const bool is_plain = grid_y * grid_z * block_y * block_z == 1 && !shared_bytes && !extra;
+    return DRIVER_CALL("cuLaunchKernel",
+                       is_plain
+                           ? fake_launch_function(function, grid_x, block_x, parameters[0], stream)
+                           : invalid("only one dimension and plain parameters are modelled"));
+}
+
 static CUresult mem_get_granularity(size_t *bytes, const CUmemAllocationProp *properties,
                                     CUmemAllocationGranularity_flags option)
 {
@@ -386,6 +416,10 @@ static cudaError_t find_entry_point(const char *symbol, void **result, unsigned 
         ENTRY(cuDeviceGetName, device_get_name, 2000),
         ENTRY(cuDeviceTotalMem, device_total_mem, 3020),
         ENTRY(cuPointerGetAttribute, pointer_get_attribute, 4000),
+        ENTRY(cuModuleLoadData, module_load_data, 2000),
+        ENTRY(cuModuleGetFunction, module_get_function, 2000),
+        ENTRY(cuModuleUnload, module_unload, 2000),
+        ENTRY(cuLaunchKernel, launch_kernel, 4000),
         ENTRY(cuMemGetAllocationGranularity, mem_get_granularity, 10020),
         ENTRY(cuMemAddressReserve, mem_address_reserve, 10020),
         ENTRY(cuMemAddressFree, mem_address_free, 10020),

@@ -62,7 +62,11 @@ typedef struct {
     /* A copy to or from a device address uses the host's memory if the host has mapped some there.
      * CUDA does not rule such a driver out, and the mirror's self-test must notice it. */
     bool confuses_views;
-    bool lacks_batches; /* the driver is older than 12.8, and has no cuMemcpyBatchAsync */
+    bool lacks_batches;        /* the driver is older than 12.8, and has no cuMemcpyBatchAsync */
+    bool translates_pins;      /* kernels cannot use registered memory at the host's address */
+    bool reserves_only_on_gpu; /* cuMemAddressReserve leaves the host's addresses to others */
+    bool follows_residency;    /* see fake_take_migration */
+    size_t spare_host_bytes;   /* what /proc/meminfo tells the library, unless 0 */
 } fake_machine_t;
 
 /* One GPU, with all of gpus[] filled in: raise gpu_count for more. */
@@ -113,7 +117,7 @@ size_t fake_pending(cudaStream_t stream);
 /* ---- Faults ----
  *
  * System calls count only when the library makes them: mmap, mremap, munmap, mprotect,
- * madvise, memfd_create, ftruncate, fallocate, pthread_create, malloc and its kin.
+ * madvise, memfd_create, ftruncate, fallocate, ioctl, pthread_create, malloc and its kin.
  * CUDA calls count whoever makes them, so a test brackets its own with fake_pause_faults. A failed
  * call has no effect. Calls that cannot fail in practice (restoring the device or the capture mode,
  * reading the last error) and launches are in no class. */
@@ -151,7 +155,7 @@ typedef struct {
     size_t host_allocations, pins; /* cudaHostAlloc; cudaHostRegister */
     size_t pinned_bytes;           /* in both */
     size_t reservations, device_mappings;
-    size_t streams, events;
+    size_t streams, events, modules;
     size_t mapped_bytes; /* that the library has mapped with mmap */
     size_t descriptors;  /* open in the process */
 } fake_resources_t;
@@ -162,7 +166,8 @@ fake_resources_t fake_resources(void);
 size_t fake_library_threads(pid_t *one);
 
 typedef struct {
-    size_t bytes_to_device, bytes_to_host; /* in copies queued, by their direction */
+    size_t bytes_to_device,
+        bytes_to_host; /* in copies queued, and carried by the library's kernel */
     size_t kernels_run;
     size_t stalled_waits;
     size_t refusals; /* calls that failed for breaking one of CUDA's rules */
@@ -177,6 +182,19 @@ const char *fake_last_refusal(void);
  * released under a queued copy, a dead stream or event. Returns the first since the last call, or
  * NULL. */
 const char *fake_take_hazard(void);
+
+/* Where the machine follows residency, managed memory behaves as the driver's source says, in pages
+ * of 64 KiB and blocks of 2 MiB: see residency.c. It needs a test with one thread. */
+typedef struct {
+    size_t host_faults, device_faults;     /* pages */
+    size_t bytes_to_device, bytes_to_host; /* that moved, by a fault or a prefetch */
+    size_t prefetches;                     /* calls */
+    size_t split_blocks;                   /* now: with some pages only on each side */
+    size_t host_bytes; /* now: the host keeps memory for each page that has been there */
+} fake_migration_t;
+
+/* Counts since the last call. */
+fake_migration_t fake_take_migration(void);
 
 enum { FAKE_PREFETCH = 0, FAKE_CPU = -1 };
 

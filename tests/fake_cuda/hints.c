@@ -1,4 +1,4 @@
-/* Prefetch and advice: checked and logged. Neither changes what memory holds. */
+/* Prefetch, advice and discard: checked and logged. Only the last changes what memory holds. */
 #include "internal.h"
 
 enum { NOWHERE = -2 };
@@ -26,12 +26,22 @@ static cudaError_t check_location(int location)
     return cudaSuccess;
 }
 
+static cudaError_t check_range(const void *address, size_t bytes)
+{
+    const region_t *region = fake_find_region(address, bytes);
+    if (!bytes || !region || region->kind != REGION_MANAGED ||
+        !fake_region_holds(region, address, bytes))
+        return fake_refuse(cudaErrorInvalidValue, "the range is not inside one managed allocation");
+    return cudaSuccess;
+}
+
 static cudaError_t log_hint(fake_hint_t hint)
 {
-    const region_t *region = fake_find_region(hint.address, hint.bytes);
-    if (!hint.bytes || !region || region->kind != REGION_MANAGED ||
-        !fake_region_holds(region, hint.address, hint.bytes))
-        return fake_refuse(cudaErrorInvalidValue, "the range is not inside one managed allocation");
+    const cudaError_t error = check_range(hint.address, hint.bytes);
+    if (error)
+        return error;
+    if (hint.advice != FAKE_PREFETCH)
+        fake_advise(hint.address, hint.bytes, hint.advice, hint.location);
     logged = fake_grown(logged, logged_count, sizeof *logged);
     logged[logged_count++] = hint;
     return cudaSuccess;
@@ -52,7 +62,10 @@ static cudaError_t prefetch(const void *address, size_t bytes, int location, cud
     if (!error)
         error = log_hint((fake_hint_t){FAKE_PREFETCH, address, bytes, location, handle});
     if (!error)
-        fake_enqueue(stream, &(work_t){.kind = WORK_PREFETCH});
+        fake_enqueue(stream, &(work_t){.kind = WORK_PREFETCH,
+                                       .source = address,
+                                       .bytes = bytes,
+                                       .location = location});
     return error;
 }
 
@@ -79,6 +92,31 @@ cudaError_t cudaMemPrefetchAsync(const void *devPtr, size_t count, struct cudaMe
                                  unsigned int flags, cudaStream_t stream)
 {
     return CUDA_CALL(prefetch(devPtr, count, flags ? NOWHERE : number_of(location), stream));
+}
+
+static cudaError_t discard(void *const *addresses, const size_t *sizes, size_t count,
+                           unsigned long long flags, cudaStream_t handle)
+{
+    if (!handle || handle == cudaStreamLegacy || !count || flags)
+        return fake_refuse(cudaErrorInvalidValue, "the legacy stream, no range, or flags");
+    stream_t *stream;
+    cudaError_t error = fake_use_stream(handle, &stream);
+    for (int device = 0; !error && device < fake.machine.gpu_count; device++)
+        error = check_location(device);
+    for (size_t i = 0; !error && i < count; i++) {
+        error = check_range(addresses[i], sizes[i]);
+        if (!error)
+            fake_enqueue(
+                stream, &(work_t){.kind = WORK_DISCARD, .source = addresses[i], .bytes = sizes[i]});
+    }
+    return error;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): CUDA's type */
+cudaError_t cudaMemDiscardBatchAsync(void **dptrs, size_t *sizes, size_t count,
+                                     unsigned long long flags, cudaStream_t stream)
+{
+    return CUDA_CALL(discard(dptrs, sizes, count, flags, stream));
 }
 
 cudaError_t cudaMemAdvise(const void *devPtr, size_t count, enum cudaMemoryAdvise advice,

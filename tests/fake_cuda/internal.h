@@ -4,9 +4,14 @@
 #define FAKE_CUDA_INTERNAL_H
 
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/types.h>
 
 #include "fake_cuda.h"
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -102,10 +107,11 @@ typedef struct region {
     char *storage; /* the same bytes, always open: what copies use */
     char *span;    /* the whole pages mapped around `address` */
     size_t span_bytes;
-    int access[FAKE_MAX_GPUS]; /* of a mapping: PROT_ flags */
-    struct physical *physical; /* of a mapping */
-    file_place_t file;         /* of a pin */
-    bool mapped, portable;     /* of a pin or of page-locked memory: its flags */
+    int access[FAKE_MAX_GPUS];   /* of a mapping: PROT_ flags */
+    struct physical *physical;   /* of a mapping */
+    file_place_t file;           /* of a pin */
+    bool mapped, portable;       /* of a pin or of page-locked memory: its flags */
+    struct residency *residency; /* of managed memory, if it is followed */
 } region_t;
 
 extern region_t *fake_regions;
@@ -154,7 +160,14 @@ typedef struct {
     uint64_t count;
 } mark_t;
 
-typedef enum { WORK_WAIT, WORK_COPY, WORK_FILL, WORK_PREFETCH, WORK_KERNEL } work_kind_t;
+typedef enum {
+    WORK_WAIT,
+    WORK_COPY,
+    WORK_FILL,
+    WORK_PREFETCH,
+    WORK_DISCARD,
+    WORK_KERNEL
+} work_kind_t;
 
 typedef struct work {
     struct work *next;
@@ -165,7 +178,10 @@ typedef struct work {
     uint64_t destination_id, source_id; /* of their regions; 0 for pageable memory */
     size_t bytes;
     int fill;
+    enum cudaMemcpyKind direction;
+    int location; /* where a prefetch goes, or the GPU that makes a copy */
     fake_kernel_t kernel;
+    cudaError_t (*run_unseen)(const void *payload); /* or a kernel that needs no device view */
     void *context;
     size_t payload_bytes; /* a staged source or a kernel's arguments, which the queue copies */
     const void *payload;
@@ -217,6 +233,25 @@ cudaError_t fake_copy_batch(void *const *to, void *const *from, const size_t *by
 /* These return a sticky error, or success. */
 cudaError_t fake_run_transfer(const work_t *work);
 cudaError_t fake_run_kernel(int device, fake_kernel_t kernel, void *context);
+
+/* ---- sheet_kernel.c ---- */
+
+cudaError_t fake_load_module(void **module, const char *text);
+cudaError_t fake_find_function(void **function, void *module, const char *name);
+cudaError_t fake_unload_module(void *module);
+cudaError_t fake_launch_function(const void *function, size_t blocks, size_t threads,
+                                 const void *parameter, cudaStream_t handle);
+
+/* ---- residency.c. A location is a GPU or FAKE_CPU. Other memory than managed is ignored. ---- */
+
+void fake_follow_residency(region_t *region);
+
+/* Counts the loads and stores made since the last call, as those of that location. */
+void fake_note_touches(int location);
+void fake_touch(const void *address, size_t bytes, int location, bool writes);
+void fake_prefetch(const void *address, size_t bytes, int location);
+void fake_advise(const void *address, size_t bytes, int advice, int location);
+void fake_discard(const void *address, size_t bytes);
 
 /* ---- views.c ---- */
 

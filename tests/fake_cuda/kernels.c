@@ -78,6 +78,7 @@ static void turn_to_device(void)
               &before);
     if (before.sa_handler != on_fault)
         earlier_handler = before;
+    fake_note_touches(FAKE_CPU);
     epoch++;
     fake_show_device_view(running.device, running.is_alone);
 }
@@ -85,6 +86,7 @@ static void turn_to_device(void)
 static void turn_to_host(void)
 {
     fake_show_host_view();
+    fake_note_touches(running.device);
     epoch++;
 }
 

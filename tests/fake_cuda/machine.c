@@ -203,6 +203,8 @@ cudaError_t fake_get_attribute(int *value, int attribute, int device)
         return answer(value, gpu->integrated);
     case cudaDevAttrCanMapHostMemory:
         return answer(value, gpu->maps_host_memory);
+    case cudaDevAttrCanUseHostPointerForRegisteredMem:
+        return answer(value, gpu->maps_host_memory && !fake.machine.translates_pins);
     case cudaDevAttrUnifiedAddressing:
         return answer(value, gpu->unified_addressing);
     case cudaDevAttrManagedMemory:

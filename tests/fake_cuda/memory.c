@@ -1,6 +1,7 @@
 /* Device, managed and page-locked allocations. */
 #include "internal.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 enum { PROMISED_ALIGNMENT = 256, REMEMBERED = 16 };
@@ -68,6 +69,8 @@ static cudaError_t allocate(region_kind_t kind, void **result, size_t bytes)
     region->span = span;
     region->span_bytes = span_bytes;
     account(region, +1);
+    if (kind == REGION_MANAGED && fake.machine.follows_residency)
+        fake_follow_residency(region);
     *result = region->address;
     return cudaSuccess;
 }
@@ -75,6 +78,7 @@ static cudaError_t allocate(region_kind_t kind, void **result, size_t bytes)
 static void release(region_t *region)
 {
     account(region, -1);
+    free(region->residency);
     fake_unmap(region->storage - (region->address - region->span), region->span_bytes);
     fake_unmap(region->span, region->span_bytes);
     fake_remove_region(region);
@@ -175,6 +179,24 @@ static cudaError_t free_either(region_kind_t kind, region_kind_t other_kind, con
                            "not the start of a live allocation of this kind");
     release(region);
     return cudaSuccess;
+}
+
+static cudaError_t describe(struct cudaPointerAttributes *attributes, const void *address)
+{
+    static const enum cudaMemoryType types[] = {[REGION_DEVICE] = cudaMemoryTypeDevice,
+                                                [REGION_MANAGED] = cudaMemoryTypeManaged,
+                                                [REGION_HOST] = cudaMemoryTypeHost,
+                                                [REGION_PIN] = cudaMemoryTypeHost,
+                                                [REGION_RESERVATION] = cudaMemoryTypeUnregistered,
+                                                [REGION_MAPPING] = cudaMemoryTypeDevice};
+    const region_t *region = fake_find_region(address, 1);
+    attributes->type = region ? types[region->kind] : cudaMemoryTypeUnregistered;
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr)
+{
+    return CUDA_CALL(describe(attributes, ptr));
 }
 
 cudaError_t cudaFree(void *devPtr)

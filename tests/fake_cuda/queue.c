@@ -79,6 +79,12 @@ void fake_drop_work(int device)
 
 static cudaError_t run(const stream_t *stream, const work_t *work)
 {
+    if (work->kind == WORK_PREFETCH)
+        fake_prefetch(work->source, work->bytes, work->location);
+    if (work->kind == WORK_DISCARD)
+        fake_discard(work->source, work->bytes);
+    if (work->kind == WORK_KERNEL && work->run_unseen)
+        return work->run_unseen(work->payload);
     if (work->kind == WORK_KERNEL)
         return fake_run_kernel(stream->device, work->kernel,
                                work->payload_bytes ? (void *)work->payload : work->context);

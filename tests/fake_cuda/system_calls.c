@@ -4,7 +4,10 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -137,7 +140,7 @@ void *__wrap_mremap(void *address, size_t bytes, size_t new_bytes, int flags, ..
     const file_place_t file = fake_file_behind(address, 1);
     void *mapped = mremap(address, bytes, new_bytes, flags, target);
     if (mapped != MAP_FAILED) {
-        if (bytes)
+        if (bytes && !(flags & MREMAP_DONTUNMAP))
             fake_forget_mappings(address, bytes);
         fake_forget_mappings(mapped, new_bytes);
         add_mapping((mapping_t){(uintptr_t)mapped,
@@ -184,6 +187,26 @@ int __wrap_madvise(void *address, size_t bytes, int advice)
     const int result = madvise(address, bytes, advice);
     fake_unlock();
     return result;
+}
+
+int __wrap_ioctl(int file, unsigned long request, void *argument)
+{
+    if (fake_system_call_fails("ioctl"))
+        return -1;
+    fake_lock();
+    const int result = ioctl(file, request, argument);
+    fake_unlock();
+    return result;
+}
+
+int __wrap_open(const char *path, int flags)
+{
+    if (strcmp(path, "/proc/meminfo") != 0 || !fake.machine.spare_host_bytes)
+        return open(path, flags);
+    const int file = memfd_create("meminfo", MFD_CLOEXEC);
+    dprintf(file, "MemAvailable: %zu kB\n", fake.machine.spare_host_bytes >> 10);
+    lseek(file, 0, SEEK_SET);
+    return file;
 }
 
 static void before_discarding(int file, off_t offset, size_t bytes)

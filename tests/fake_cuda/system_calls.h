@@ -19,6 +19,9 @@ int __wrap_madvise(void *address, size_t bytes, int advice);
 int __wrap_memfd_create(const char *name, unsigned flags);
 int __wrap_ftruncate(int file, off_t bytes);
 int __wrap_fallocate(int file, int mode, off_t offset, off_t bytes);
+int __wrap_ioctl(int file, unsigned long request, void *argument);
+/* Never fails by plan. The library creates no file, so it passes no mode. */
+int __wrap_open(const char *path, int flags);
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                           void *(*body)(void *), void *argument);
 

@@ -11,10 +11,6 @@
 
 #include "support/sanitizers.h"
 
-#ifndef MREMAP_DONTUNMAP
-#define MREMAP_DONTUNMAP 4
-#endif
-
 /* Part of one of the system's mappings. */
 typedef struct {
     char *start;

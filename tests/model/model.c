@@ -62,7 +62,7 @@ static cudaStream_t stream_for(const model_t *model, step_t step)
 
 static bool host_is_shut_out(const model_t *model)
 {
-    return model->exclusive && model->owner == ARENA_ON_DEVICE;
+    return model->exclusive && model->owner != ARENA_ON_HOST;
 }
 
 /* ---- Faults: one step in four fails one call, and must succeed when repeated ---- */
@@ -148,13 +148,37 @@ static void trim(model_t *model, step_t step)
 
 /* ---- Hand-over ---- */
 
+/* Of the owner's copy of every byte that travels, whether or not it was ever written. Taking it
+ * waits for the kernels, so only some steps do. */
+static uint64_t checksum(model_t *model, step_t step)
+{
+    uint64_t sum = 0;
+    if (!(model->options.flags & ARENA_INCREMENTAL) || step.count % 2)
+        return sum;
+    wait_for_gpu(model);
+    for (size_t i = 0; i < LEDGER_ENTRIES; i++) {
+        const entry_t *entry = &model->ledger.entries[i];
+        if (!entry->block || !entry->stamped || entry->promise == ARENA_DEVICE_SCRATCH)
+            continue;
+        uint64_t *words = calloc(entry->usable / sizeof *words + 1, sizeof *words);
+        expect(model,
+               words && !arena_read(model->ledger.arena, words, entry->block, entry->usable, 0));
+        for (size_t word = 0; word <= entry->usable / sizeof *words; word++)
+            sum = sum * 0x100000001B3 + words[word];
+        free(words);
+    }
+    return sum;
+}
+
 static void to_device(model_t *model, step_t step)
 {
     arena_status_t status;
+    const uint64_t sum = checksum(model, step);
     DESPITE_A_FAULT(model, step, status,
                     arena_to_device(model->ledger.arena, stream_for(model, step)));
     expect(model, status == ARENA_OK);
     model->owner = ARENA_ON_DEVICE;
+    expect(model, checksum(model, step) == sum);
 }
 
 static void expect_news(model_t *model, arena_status_t status)
@@ -168,6 +192,7 @@ static void expect_news(model_t *model, arena_status_t status)
 static void to_host(model_t *model, step_t step)
 {
     arena_status_t status;
+    const uint64_t sum = checksum(model, step);
     if (model->has_bare_batch)
         wait_for_gpu(model);
     DESPITE_A_FAULT(model, step, status,
@@ -176,6 +201,24 @@ static void to_host(model_t *model, step_t step)
     model->owner = ARENA_ON_HOST;
     for (size_t i = 0; i < LEDGER_ENTRIES; i++)
         verify_contents(&model->ledger, &model->ledger.entries[i], ARENA_ON_HOST);
+    expect(model, checksum(model, step) == sum);
+}
+
+static void share(model_t *model, step_t step)
+{
+    arena_status_t status;
+    const uint64_t sum = checksum(model, step);
+    if (model->has_bare_batch)
+        wait_for_gpu(model);
+    DESPITE_A_FAULT(model, step, status, arena_share(model->ledger.arena, stream_for(model, step)));
+    if (model->owner == ARENA_ON_DEVICE)
+        expect_news(model, status);
+    else
+        expect(model, status == ARENA_OK);
+    model->owner = ARENA_ON_BOTH;
+    for (size_t i = 0; i < LEDGER_ENTRIES; i++)
+        verify_contents(&model->ledger, &model->ledger.entries[i], ARENA_ON_HOST);
+    expect(model, checksum(model, step) == sum);
 }
 
 static arena_stats_t verified_stats(model_t *model)
@@ -257,11 +300,11 @@ static void work_on_host(model_t *model, step_t step)
     for (size_t i = 0; i < batch.count; i++) {
         entry_t *entry = batch.entries[i];
         const task_t task = batch.tasks[i];
-        if (!host_is_shut_out(model))
+        if (!host_is_shut_out(model) && model->owner != ARENA_ON_BOTH)
             perform(&model->ledger, entry, task, ARENA_ON_HOST);
         else if (task.verb == GIVE && entry->block)
             give_unread(&model->ledger, entry);
-        else if (task.verb != REWRITE)
+        else if (task.verb != REWRITE && model->exclusive)
             expect(model, !arena_realloc(model->ledger.arena, entry->block, task.size) &&
                               (errno == EBUSY ||
                                (!model->ledger.roomy && task.size > model->options.max_bytes)));
@@ -351,16 +394,21 @@ static void copy(model_t *model, step_t step)
     char *bytes = malloc(size + 1);
     expect(model, bytes != NULL);
     expect(model, arena_usable_size(arena, entry->block) == entry->usable);
-    if (step.choice % 2) {
+    const bool by_copy = step.count % 2;
+    if (step.choice % 2 && model->owner != ARENA_ON_BOTH) {
         entry->key = step.salt;
         entry->stamped = true;
         stamp(bytes, size, entry->key);
-        DESPITE_A_FAULT(model, step, status, arena_write(arena, entry->block, bytes, size, stream));
+        DESPITE_A_FAULT(model, step, status,
+                        by_copy ? arena_copy(entry->block, bytes, size, stream)
+                                : arena_write(arena, entry->block, bytes, size, stream));
         /* The host may be about to touch the block. */
         if (!model->exclusive && model->has_gpu)
             expect(model, cudaStreamSynchronize(stream) == cudaSuccess);
     } else {
-        DESPITE_A_FAULT(model, step, status, arena_read(arena, bytes, entry->block, size, stream));
+        DESPITE_A_FAULT(model, step, status,
+                        by_copy ? arena_copy(bytes, entry->block, size, stream)
+                                : arena_read(arena, bytes, entry->block, size, stream));
         expect(model, !entry->stamped || has_stamp(bytes, size, entry->key));
     }
     expect(model, status == ARENA_OK);
@@ -404,13 +452,10 @@ static const struct {
     void (*run)(model_t *model, step_t step);
     const char *name;
     unsigned share; /* of 256 */
-} kinds[] = {KIND(work_on_host, 72), KIND(work_in_kernel, 56),
-             KIND(to_host, 40),      KIND(to_device, 6),
-             KIND(sync_arena, 10),   KIND(promise, 20),
-             KIND(copy, 16),         KIND(hint, 6),
-             KIND(audit, 14),        KIND(trim, 7),
-             KIND(reserve, 3),       KIND(find_escapes, 2),
-             KIND(reset, 2),         KIND(recreate, 2)};
+} kinds[] = {KIND(work_on_host, 72), KIND(work_in_kernel, 56), KIND(to_host, 34), KIND(share, 6),
+             KIND(to_device, 6),     KIND(sync_arena, 10),     KIND(promise, 20), KIND(copy, 16),
+             KIND(hint, 6),          KIND(audit, 14),          KIND(trim, 7),     KIND(reserve, 3),
+             KIND(find_escapes, 2),  KIND(reset, 2),           KIND(recreate, 2)};
 
 static step_t read_step(const uint8_t *bytes)
 {

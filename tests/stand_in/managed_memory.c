@@ -47,5 +47,20 @@ static int advise(const void *address, size_t bytes, arena_advice_t advice, int 
     return hint_status(address, bytes, device);
 }
 
-const uma_managed_calls_t uma_managed = {
-    .allocate = allocate, .release = release, .prefetch = prefetch, .advise = advise};
+static int collapse(const void *address, size_t bytes, const arena_side_t *keeper, int device)
+{
+    (void)keeper;
+    return hint_status(address, bytes, device);
+}
+
+static int abandon(void *address, size_t bytes, arena_stream_t stream)
+{
+    return stream ? hint_status(address, bytes, 0) : cudaErrorInvalidValue;
+}
+
+const uma_managed_calls_t uma_managed = {.allocate = allocate,
+                                         .release = release,
+                                         .prefetch = prefetch,
+                                         .advise = advise,
+                                         .collapse = collapse,
+                                         .abandon = abandon};

@@ -97,6 +97,16 @@ static void a_failed_self_test_rules_the_mirror_out(void)
     expect_refusal(ARENA_MIRROR, "self-test failed");
 }
 
+static void the_mirror_is_never_mapped_over_addresses_that_the_driver_does_not_hold(void)
+{
+    fake_machine_t machine = fake_machine(FAKE_MAXWELL);
+    machine.reserves_only_on_gpu = true;
+    fake_start(&machine);
+    expect_refusal(ARENA_MIRROR, "does not hold the host's addresses");
+    assert_int_equal(fake_calls("memfd_create"), 0);
+    expect_choice(ARENA_PINNED, "self-test failed");
+}
+
 static void no_managed_in_the_environment_rules_managed_memory_out(void)
 {
     assert_int_equal(setenv("NO_MANAGED", "1", 1), 0);
@@ -275,6 +285,7 @@ int main(void)
         TEST(pinned_memory_needs_one_address_space),
         TEST(an_integrated_gpu_with_concurrent_access_is_managed),
         TEST(a_failed_self_test_rules_the_mirror_out),
+        TEST(the_mirror_is_never_mapped_over_addresses_that_the_driver_does_not_hold),
         TEST(no_managed_in_the_environment_rules_managed_memory_out),
         TEST(no_managed_of_zero_or_nothing_changes_nothing),
         TEST(each_way_of_having_no_gpu_ends_on_the_host_with_a_cure),

@@ -27,7 +27,8 @@ static const char every_call[] =
     "cudaMemPrefetchAsync cudaMemAdvise cudaGetDriverEntryPoint cuDeviceGet cuDeviceGetAttribute "
     "cuDeviceGetName cuDeviceTotalMem cuPointerGetAttribute cuMemGetAllocationGranularity "
     "cuMemAddressReserve cuMemCreate cuMemMap cuMemSetAccess cuMemAddressFree cuMemRelease "
-    "cuMemUnmap cuMemcpyBatchAsync";
+    "cuMemUnmap cuMemcpyBatchAsync ioctl cuModuleLoadData cuModuleGetFunction cuModuleUnload "
+    "cuLaunchKernel cudaPointerGetAttributes cudaMemDiscardBatchAsync";
 
 enum { EVERY_CLASS = FAKE_CUDA_CALLS | FAKE_SYSTEM_CALLS | FAKE_RELEASE_CALLS };
 enum { HOST_SMALL, HOST_RUN, KERNEL_SMALL, KERNEL_RUN, BATCHES };
@@ -88,7 +89,7 @@ static void assert_owner_has(const life_t *life, const void *block, size_t size,
     static uint8_t copy[STAMPED_BYTES];
     assert_ok(arena_read(life->arena, copy, block, size, life->stream));
     assert_true(is_stamped(copy, size, seed));
-    if (arena_owner(life->arena) == ARENA_ON_HOST)
+    if (arena_owner(life->arena) != ARENA_ON_DEVICE)
         assert_true(is_stamped(block, size, seed));
 }
 
@@ -207,6 +208,11 @@ static arena_status_t to_host(life_t *life)
     return arena_to_host(life->arena, life->stream);
 }
 
+static arena_status_t share(life_t *life)
+{
+    return arena_share(life->arena, life->stream);
+}
+
 static arena_status_t sync_arena(life_t *life)
 {
     return arena_sync(life->arena, life->stream);
@@ -237,6 +243,13 @@ static arena_status_t read_note(life_t *life)
     return status;
 }
 
+static arena_status_t copy_note(life_t *life)
+{
+    uint8_t note[NOTE_BYTES];
+    stamp(note, sizeof note, ++life->note_seed);
+    return arena_copy(life->note, note, sizeof note, life->stream);
+}
+
 /* ---- One life ---- */
 
 static void act(life_t *life, size_t which, action_t action)
@@ -262,7 +275,10 @@ static void visit_the_gpu(life_t *life)
     act(life, HOST_SMALL, FREE);
     act(life, KERNEL_SMALL, ALLOCATE);
     attempt(life, write_note);
+    attempt(life, copy_note);
     attempt(life, read_note);
+    attempt(life, share);
+    attempt(life, to_device);
     attempt(life, sync_arena);
     attempt(life, reserve);
     act(life, KERNEL_RUN, ALLOCATE);
@@ -282,6 +298,8 @@ static void use_arena(life_t *life)
     life->large = arena_realloc(life->arena, life->large, STAMPED_BYTES);
     attempt(life, promise);
     visit_the_gpu(life);
+    attempt(life, share);
+    attempt(life, to_host);
     verify_blocks(life);
 
     if (life->live[KERNEL_SMALL])
@@ -320,6 +338,8 @@ static void allow_for_failed_release(const life_t *life, fake_resources_t *expec
         expected->streams += held.streams > expected->streams;
     if (failed(life, "cudaEventDestroy"))
         expected->events += held.events > expected->events;
+    if (failed(life, "cuModuleUnload"))
+        expected->modules += held.modules > expected->modules;
     if (failed(life, "cuMemAddressFree"))
         expected->reservations += held.reservations > expected->reservations;
     if (failed(life, "cudaFreeHost") && held.host_allocations > expected->host_allocations) {
@@ -435,6 +455,11 @@ static void no_failed_call_costs_a_block_of_a_debug_arena(void)
     sweep((life_t){.flags = ARENA_DEBUG});
 }
 
+static void no_failed_call_costs_a_block_of_an_incremental_arena(void)
+{
+    sweep((life_t){.flags = ARENA_UNTRACKED | ARENA_INCREMENTAL});
+}
+
 static void a_process_survives_any_fault_in_its_first_creation(void)
 {
     sweep((life_t){.first_creation_only = true});
@@ -447,6 +472,7 @@ int main(void)
         TEST_ON(no_failed_call_costs_a_block, PASCAL, AUTO),
         TEST_ON(no_failed_call_costs_a_block_of_a_debug_arena, HOPPER, MIRROR),
         TEST_ON(no_failed_call_costs_a_block_of_a_debug_arena, HOPPER, HOST),
+        TEST_ON(no_failed_call_costs_a_block_of_an_incremental_arena, HOPPER, MIRROR),
         TEST_ON(a_process_survives_any_fault_in_its_first_creation, HOPPER, MIRROR),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

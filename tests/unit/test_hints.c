@@ -11,7 +11,11 @@ static arena_t *create_on_second_gpu(void)
     skip_without_managed_memory();
     start_with_gpus(2);
     assert_cuda(cudaSetDevice(GPU));
-    return plain_arena();
+    /* The kernels' room goes over with the first trip. */
+    arena_t *arena = plain_arena();
+    round_trip(arena);
+    fake_take_hints(NULL, 0);
+    return arena;
 }
 
 #define expect_hints(...)                                                                          \
@@ -104,28 +108,12 @@ static void bulk_prefetches_merge_neighbours_and_split_at_holes_and_segments(voi
     expect_no_hints();
 
     arena_free(arena, runs + 4 * PAGE_BYTES);
-    for (int call = 0; call < 2; call++) {
-        assert_ok(call ? arena_to_host(arena, stream)
-                       : arena_prefetch(arena, NULL, 12345, ARENA_ON_HOST, stream));
-        expect_hints(prefetch(runs, 4, FAKE_CPU, stream), prefetch(far, 100, FAKE_CPU, stream),
-                     prefetch(runs + 8 * PAGE_BYTES, 4, FAKE_CPU, stream));
-    }
-    check_and_destroy(arena);
-}
-
-static void only_the_filled_part_of_the_kernels_room_is_prefetched(void)
-{
-    arena_t *arena = create_on_second_gpu();
-    assert_ok(arena_prefetch(arena, NULL, 0, ARENA_ON_DEVICE, 0));
-    assert_ok(arena_to_device(arena, 0));
-    expect_no_hints();
-
-    char *freed = kernel_alloc(arena, 5 * PAGE_BYTES), *kept = kernel_alloc(arena, 3 * PAGE_BYTES);
-    kernel_free(arena, freed);
-    assert_ok(arena_to_host(arena, 0));
-    expect_hints(prefetch(kept, 3, FAKE_CPU, NULL));
-    assert_ok(arena_to_device(arena, 0));
-    expect_hints(prefetch(kept, 3, GPU, NULL));
+    assert_ok(arena_prefetch(arena, NULL, 12345, ARENA_ON_HOST, stream));
+    expect_hints(prefetch(runs, 4, FAKE_CPU, stream), prefetch(far, 100, FAKE_CPU, stream),
+                 prefetch(runs + 8 * PAGE_BYTES, 4, FAKE_CPU, stream));
+    /* Hand-over takes a short hole along. */
+    assert_ok(arena_to_host(arena, stream));
+    expect_hints(prefetch(runs, 12, FAKE_CPU, stream), prefetch(far, 100, FAKE_CPU, stream));
     check_and_destroy(arena);
 }
 
@@ -216,7 +204,8 @@ static void promises_spare_managed_memory_its_prefetches(void)
     assert_ok(arena_promise(arena, runs + 4 * PAGE_BYTES, ARENA_KERNELS_ONLY_READ));
     assert_ok(arena_promise(arena, runs + 8 * PAGE_BYTES, ARENA_DEVICE_SCRATCH));
     round_trip(arena);
-    expect_hints(prefetch(runs, 8, GPU, NULL), prefetch(runs, 4, FAKE_CPU, NULL));
+    expect_hints(advice(cudaMemAdviseSetReadMostly, runs + 4 * PAGE_BYTES, 4, ANYWHERE),
+                 prefetch(runs, 12, GPU, NULL), prefetch(runs, 4, FAKE_CPU, NULL));
     assert_ok(arena_prefetch(arena, NULL, 0, ARENA_ON_HOST, 0));
     expect_hints(prefetch(runs, 8, FAKE_CPU, NULL));
     check_and_destroy(arena);
@@ -328,7 +317,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CHOSEN_AND_NAMED(a_prefetch_covers_the_pages_under_its_range),
         CHOSEN_AND_NAMED(bulk_prefetches_merge_neighbours_and_split_at_holes_and_segments),
-        CHOSEN_AND_NAMED(only_the_filled_part_of_the_kernels_room_is_prefetched),
         CHOSEN_AND_NAMED(each_advice_becomes_its_cuda_call),
         CHOSEN_AND_NAMED(advice_for_the_whole_arena_covers_later_growth),
         CHOSEN_AND_NAMED(bulk_prefetches_leave_pages_that_prefer_the_host_alone),

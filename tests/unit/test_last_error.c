@@ -43,15 +43,16 @@ static void growing_by_a_smaller_step_keeps_it(void)
 /* A block that moves is offered half as much again, for which the cap leaves no space. */
 static void reallocs_second_try_keeps_it_and_errno(void)
 {
-    arena_t *arena = plain_arena(.max_bytes = 9 * MIB);
+    arena_t *arena = plain_arena(.max_bytes = 13 * MIB);
     char *block = stamped_block(arena, 4 * MIB, 1);
+    assert_ptr_equal(arena_alloc(arena, 64), block + 4 * MIB); /* so that it cannot grow in place */
     leave_an_error();
     errno = 0;
     char *moved = arena_realloc(arena, block, 4 * MIB + 1);
     assert_int_equal(errno, 0);
     assert_true(moved && moved != block && is_stamped(moved, 4 * MIB, 1));
     assert_error_is_unchanged();
-    assert_no_result(arena_realloc(arena, moved, 10 * MIB), ENOMEM, "max_bytes");
+    assert_no_result(arena_realloc(arena, moved, 14 * MIB), ENOMEM, "max_bytes");
     check_and_destroy(arena);
 }
 

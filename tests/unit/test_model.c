@@ -46,6 +46,17 @@ static void a_debug_arena_blames_no_legal_call(void)
     run_scripts(ARENA_DEBUG);
 }
 
+static void any_calls_keep_every_byte_of_an_incremental_arena(void)
+{
+    run_scripts(ARENA_INCREMENTAL | ARENA_UNTRACKED);
+}
+
+/* It compares every page that it skips. */
+static void an_incremental_debug_arena_finds_no_missed_change(void)
+{
+    run_scripts(ARENA_INCREMENTAL | ARENA_DEBUG);
+}
+
 /* A managed arena that the library chose differs from one asked for by name: it needs hand-overs.
  */
 #define EVERYWHERE(body)                                                                           \
@@ -59,6 +70,9 @@ int main(void)
         TEST_ON(any_calls_keep_every_block, JETSON, AUTO),
         TEST_ON(any_calls_keep_every_block, NO_DRIVER, AUTO),
         ON_EACH_BACKEND(any_calls_keep_every_block_of_an_unguarded_arena),
+        TEST_ON(any_calls_keep_every_byte_of_an_incremental_arena, HOPPER, MIRROR),
+        TEST_ON(any_calls_keep_every_byte_of_an_incremental_arena, HOPPER, AUTO),
+        TEST_ON(an_incremental_debug_arena_finds_no_missed_change, HOPPER, MIRROR),
         EVERYWHERE(a_debug_arena_blames_no_legal_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -111,7 +111,7 @@ static void a_mirror_grows_to_most_of_the_gpu(void)
     }
     uma_memory_t too_large = wanted(130 * MIB, 0);
     assert_status(choice.backend->regrow(&memory, &too_large), ARENA_ERR_OUT_OF_MEMORY);
-    assert_ok(choice.backend->set_device_view(&memory, true));
+    assert_ok(choice.backend->set_device_view(&memory, UMA_FULL_ACCESS));
     assert_whole(&memory, 2 * MIB);
     choice.backend->release(&memory, UMA_CONTEXT_ALIVE);
 }

@@ -244,7 +244,8 @@ static void a_spare_field_or_unknown_flag_fails_creation(void)
         assert_no_result(arena_create(&options), EINVAL, "spare");
     }
     for (unsigned flag = 1; flag; flag <<= 1)
-        if (!(flag & (ARENA_DEBUG | ARENA_UNGUARDED | ARENA_UNTRACKED | ARENA_UNZEROED)))
+        if (!(flag & (ARENA_DEBUG | ARENA_UNGUARDED | ARENA_UNTRACKED | ARENA_INCREMENTAL |
+                      ARENA_UNZEROED)))
             assert_no_result(arena_create(&(arena_options_t){.flags = flag}), EINVAL, "flag");
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "../gpu.h"
+#include "changes.h"
 #include "jobs.h"
 #include "pages.h"
 #include "pairs.h"
@@ -198,6 +199,7 @@ int main(int argc, char **argv)
         measure_trip(trip);
     measure_first_fetch();
     measure_scattered_trips();
+    measure_changes();
     measure_tenfold_trip();
     measure_tenfold_job();
     measure_job();
