@@ -7,4 +7,5 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 .PHONY: tsan
 tsan:
 	@$(FIXED_ADDRESSES) $(MAKE) --no-print-directory test BUILD=$(BUILD)/tsan SANITIZE=thread \
-	    TESTS='test_threads test_kernel_ordering test_growth_ordering test_warps'
+	    TESTS='test_threads test_caches test_late_blocks test_share test_kernel_ordering \
+	    test_growth_ordering test_warps'

@@ -17,11 +17,24 @@
 
 #define SLOW_PATH static __attribute__((noinline))
 
+/* The public function that the program called. */
+typedef struct entry {
+    const char *name;
+    uma_caller_t caller;
+} entry_t;
+
+static const entry_t hook = {"umarena_malloc", UMA_BY_HOOK};
+
+UMA_FAST_PATH entry_t by_name(const char *function)
+{
+    return (entry_t){function, UMA_BY_NAME};
+}
+
 typedef struct request {
     size_t size;
     size_t capacity; /* at least the size; more when a block is likely to grow again */
     size_t alignment;
-    const char *function;
+    entry_t entry;
 } request_t;
 
 /* A block, or why there is none. No failure is published yet, as there may be another way. */
@@ -74,7 +87,7 @@ static arena_status_t take(uma_arena_t *arena, uma_cache_t *cache, const request
 SLOW_PATH result_t take_under_lock(const arena_t *handle, const request_t *request)
 {
     uma_cache_t *cache = NULL;
-    uma_arena_t *arena = uma_select_cache(handle, request->function, &cache);
+    uma_arena_t *arena = uma_select_cache(handle, request->entry.name, &cache);
     result_t result = {.arena = arena, .status = ARENA_ERR_INVALID};
     if (!arena)
         return result;
@@ -87,7 +100,7 @@ SLOW_PATH result_t take_under_lock(const arena_t *handle, const request_t *reque
         return result;
     }
     uma_lock(arena);
-    result.status = uma_require_may_allocate(arena);
+    result.status = uma_require_may_allocate(arena, request->entry.caller);
     if (!result.status)
         result.status = take(arena, cache, request, &result.block);
     if (result.status == ARENA_ERR_OUT_OF_MEMORY)
@@ -97,7 +110,7 @@ SLOW_PATH result_t take_under_lock(const arena_t *handle, const request_t *reque
 }
 
 UMA_FAST_PATH result_t try_to_allocate(const arena_t *handle, size_t size, size_t capacity,
-                                       size_t alignment, const char *function)
+                                       size_t alignment, entry_t entry)
 {
     uma_cache_t *cache = uma_find_cache(handle);
     if (UMA_LIKELY(cache)) {
@@ -105,7 +118,7 @@ UMA_FAST_PATH result_t try_to_allocate(const arena_t *handle, size_t size, size_
         if (UMA_LIKELY(block.address))
             return (result_t){block, cache->arena, ARENA_OK};
     }
-    return take_under_lock(handle, &(request_t){size, capacity, alignment, function});
+    return take_under_lock(handle, &(request_t){size, capacity, alignment, entry});
 }
 
 /* From `kept` to the block's end: the slack too, or the escape scan would see stale pointers there.
@@ -120,9 +133,9 @@ UMA_FAST_PATH void fill(const result_t *result, size_t kept, uma_contents_t cont
 }
 
 UMA_FAST_PATH void *allocate(const arena_t *handle, size_t size, size_t alignment,
-                             uma_contents_t contents, const char *function)
+                             uma_contents_t contents, entry_t entry)
 {
-    const result_t result = try_to_allocate(handle, size, size, alignment, function);
+    const result_t result = try_to_allocate(handle, size, size, alignment, entry);
     if (!UMA_LIKELY(result.block.address))
         return uma_null_because(result.status);
     fill(&result, 0, contents);
@@ -131,11 +144,11 @@ UMA_FAST_PATH void *allocate(const arena_t *handle, size_t size, size_t alignmen
 
 SLOW_PATH void *allocate_plain(const arena_t *handle, size_t size)
 {
-    return allocate(handle, size, UMA_GRAIN, UMA_ANY_CONTENTS, "arena_alloc");
+    return allocate(handle, size, UMA_GRAIN, UMA_ANY_CONTENTS, by_name("arena_alloc"));
 }
 
 SLOW_PATH void *allocate_array(const arena_t *handle, size_t alignment, size_t count, size_t size,
-                               uma_contents_t contents, const char *function)
+                               uma_contents_t contents, entry_t entry)
 {
     size_t total;
     if (alignment - 1 >= UMA_MAX_SEGMENT_ALIGNMENT || alignment & (alignment - 1))
@@ -147,7 +160,7 @@ SLOW_PATH void *allocate_array(const arena_t *handle, size_t alignment, size_t c
                                          "%zu elements of %zu bytes overflow a size_t: check the "
                                          "count, which may be negative",
                                          count, size));
-    return allocate(handle, total, alignment, contents, function);
+    return allocate(handle, total, alignment, contents, entry);
 }
 
 void *arena_alloc(arena_t *arena, size_t size)
@@ -161,7 +174,7 @@ void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
     void *block = uma_quick_take(UMA_BY_NAME, arena, uma_quick_bytes(alignment, 1, size)).address;
     return UMA_LIKELY(block)
                ? block
-               : allocate_array(arena, alignment, 1, size, UMA_ANY_CONTENTS, __func__);
+               : allocate_array(arena, alignment, 1, size, UMA_ANY_CONTENTS, by_name(__func__));
 }
 
 UMA_FAST_PATH void *allocate_zeroed(const arena_t *handle, size_t alignment, size_t count,
@@ -169,9 +182,9 @@ UMA_FAST_PATH void *allocate_zeroed(const arena_t *handle, size_t alignment, siz
 {
     const uma_quick_block_t block =
         uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size));
-    return UMA_LIKELY(block.address)
-               ? uma_quick_zero(block)
-               : allocate_array(handle, alignment, count, size, UMA_ZEROES, "arena_calloc");
+    return UMA_LIKELY(block.address) ? uma_quick_zero(block)
+                                     : allocate_array(handle, alignment, count, size, UMA_ZEROES,
+                                                      by_name("arena_calloc"));
 }
 
 void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_t size)
@@ -197,7 +210,7 @@ void *uma_take_for_hook(size_t size, uma_contents_t contents)
 void *uma_allocate_for_hook(arena_t *arena, size_t alignment, size_t count, size_t size,
                             uma_contents_t contents)
 {
-    void *block = allocate_array(arena, alignment, count, size, contents, "arena_calloc");
+    void *block = allocate_array(arena, alignment, count, size, contents, hook);
     uma_set_cache_for_hooks(uma_find_cache(arena));
     return block;
 }
@@ -207,7 +220,7 @@ void *arena_memdup(arena_t *arena, const void *bytes, size_t size)
     if (!bytes && size)
         return uma_null_because(
             uma_fail(ARENA_ERR_INVALID, "there is nothing to copy at NULL: pass a valid pointer"));
-    const result_t result = try_to_allocate(arena, size, size, UMA_GRAIN, __func__);
+    const result_t result = try_to_allocate(arena, size, size, UMA_GRAIN, by_name(__func__));
     if (!result.block.address)
         return uma_null_because(result.status);
     fill(&result, size, UMA_ZEROES);
@@ -328,10 +341,15 @@ size_t arena_usable_size(arena_t *arena, const void *block)
 
 /* If the block must be copied, *resized gets no address. *held says how much of it was in use. */
 static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, char *block,
-                                      size_t size, size_t *held, uma_block_t *resized)
+                                      size_t size, uma_caller_t caller, size_t *held,
+                                      uma_block_t *resized)
 {
     uma_found_t found;
-    arena_status_t status = uma_require_may_allocate(arena);
+    uma_segment_t *segment = uma_own_segment_of(arena, block);
+    const arena_side_t owner =
+        segment && uma_host_is_shut_out(arena) ? uma_owner_at(segment, block) : ARENA_ON_HOST;
+    arena_status_t status =
+        uma_require_may_allocate(arena, owner == ARENA_ON_DEVICE ? UMA_BY_NAME : caller);
     if (!status)
         status = look_up(arena, cache, block, &found);
     if (status)
@@ -344,6 +362,9 @@ static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, ch
             found.side == ARENA_ON_HOST ? uma_look_up(arena, block).misuse : found.misuse;
         return uma_block_mistake(arena, misuse, ARENA_ON_HOST, block);
     }
+    /* A shared block moves, as the caller is about to write to it. */
+    if (owner == ARENA_ON_BOTH)
+        return uma_find_size(arena, block, &found, held);
     *held = uma_requested_size(arena, block, found.bytes);
     if (arena->inspected)
         *resized = (uma_block_t){uma_resize_inspected(arena, block, &found, size) ? block : NULL,
@@ -361,18 +382,19 @@ static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, ch
 
 void *uma_resize_block(arena_t *handle, void *block, size_t size, uma_contents_t contents)
 {
-    static const char function[] = "arena_realloc";
+    const entry_t entry = contents == UMA_HOOKS_CONTENTS ? hook : by_name("arena_realloc");
     size_t held = quick_size(handle, block);
     if (held && uma_size_suits(held, size))
         return block;
     /* Only a run can change its size where it lies. */
     if (held % UMA_PAGE_BYTES == 0) {
         uma_cache_t *cache = NULL;
-        result_t result = {.arena = uma_select_cache(handle, function, &cache)};
+        result_t result = {.arena = uma_select_cache(handle, entry.name, &cache)};
         if (!result.arena)
             return uma_null_because(ARENA_ERR_INVALID);
         uma_lock(result.arena);
-        result.status = resize_in_place(result.arena, cache, block, size, &held, &result.block);
+        result.status =
+            resize_in_place(result.arena, cache, block, size, entry.caller, &held, &result.block);
         uma_unlock(result.arena);
         if (result.status)
             return uma_null_because(result.status);
@@ -384,9 +406,9 @@ void *uma_resize_block(arena_t *handle, void *block, size_t size, uma_contents_t
 
     /* Growth by half keeps the copying linear. */
     const size_t capacity = size > held ? uma_max(size, held + held / 2) : size;
-    result_t result = try_to_allocate(handle, size, capacity, UMA_GRAIN, function);
+    result_t result = try_to_allocate(handle, size, capacity, UMA_GRAIN, entry);
     if (!result.block.address && capacity > size)
-        result = take_under_lock(handle, &(request_t){size, size, UMA_GRAIN, function});
+        result = take_under_lock(handle, &(request_t){size, size, UMA_GRAIN, entry});
     if (!result.block.address)
         return size <= held ? block : uma_null_because(result.status);
     memcpy(result.block.address, block, uma_min(held, size));

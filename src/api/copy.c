@@ -40,9 +40,10 @@ static void describe(end_t *end, const uma_arena_t *arena)
 {
     const bool host_may_crash = arena->bare_launches && !arena->choice.gpu.concurrent;
     end->device = arena->choice.gpu.device;
-    end->is_hosts = arena->owner == ARENA_ON_HOST;
+    const arena_side_t owner = uma_owner_at(uma_segment_of(end->address), end->address);
+    end->is_hosts = owner == ARENA_ON_HOST;
     end->host_reaches = uma_has_gpu(arena) ? end->is_hosts && !host_may_crash
-                                           : !arena->guarded || arena->owner != ARENA_ON_DEVICE;
+                                           : !arena->guarded || owner != ARENA_ON_DEVICE;
     end->migrates = arena->backend->migrates;
     end->is_tracked = arena->tracked;
 }
@@ -130,7 +131,13 @@ static arena_status_t queue_pieces(const copy_t *copy)
 /* The host may write, free or hand over a block of its own as soon as this returns. */
 static arena_status_t copy_through_cuda(const copy_t *copy)
 {
-    arena_status_t status = order(&copy->from, copy->stream, false);
+    const bool reads_hosts_block = copy->from.arena && !is_with_gpu(&copy->from);
+    const bool waits = copy->to.is_hosts || copy->to.host_reaches || reads_hosts_block;
+    /* A copy that waits for a kernel would keep that kernel's room from growing. */
+    arena_status_t status =
+        waits ? uma_cuda_status(uma_cuda.wait_for_stream(copy->stream), doing) : ARENA_OK;
+    if (!status)
+        status = order(&copy->from, copy->stream, false);
     if (!status)
         status = order(&copy->to, copy->stream, false);
     if (!status)
@@ -139,8 +146,7 @@ static arena_status_t copy_through_cuda(const copy_t *copy)
         status = order(&copy->from, copy->stream, true);
     if (!status)
         status = order(&copy->to, copy->stream, true);
-    const bool reads_hosts_block = copy->from.arena && !is_with_gpu(&copy->from);
-    if (!status && (copy->to.is_hosts || copy->to.host_reaches || reads_hosts_block))
+    if (!status && waits)
         status = uma_cuda_status(uma_cuda.wait_for_stream(copy->stream), doing);
     if (status)
         uma_cuda.wait_for_stream(copy->stream);

@@ -85,7 +85,7 @@ arena_status_t uma_require_host(const uma_arena_t *arena, const char *function)
 arena_status_t uma_prepare_to_write(uma_arena_t *arena, const void *address, size_t size,
                                     const char *function)
 {
-    if (arena->owner == ARENA_ON_BOTH)
+    if (uma_owner_at(uma_segment_of(address), address) == ARENA_ON_BOTH)
         return uma_fail(ARENA_ERR_OWNER,
                         "%s() would write to %s, which is shared: call arena_to_host() or "
                         "arena_to_device() first",

@@ -14,6 +14,7 @@
 #include "gpu/streams.h"
 #include "gpu/transfer.h"
 #include "gpu/views.h"
+#include "host/late.h"
 #include "pages/growth.h"
 #include "pages/promised.h"
 #include "settle/service.h"
@@ -57,7 +58,9 @@ static arena_status_t send_pages(uma_arena_t *arena, arena_side_t owner, arena_s
 {
     if (arena->owner == ARENA_ON_HOST)
         return uma_send_used_pages(arena, owner, stream);
-    const arena_status_t status = uma_arrange_duplicates(arena, owner);
+    arena_status_t status = uma_arrange_duplicates(arena, owner);
+    if (!status)
+        status = uma_send_late_pages(arena, stream);
     return status ? status : uma_send_room(arena, stream);
 }
 
@@ -101,12 +104,18 @@ static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_side_t owner,
     if (!status && moves)
         status = uma_fetch_used_pages(arena, owner, stream);
     if (!status && swaps_views)
-        status = uma_set_host_view(arena, UMA_FULL_ACCESS);
+        status = uma_open_host_view(arena);
     if (!status && swaps_views)
         status = uma_wait_for_transfers(arena);
     if (!status && swaps_views)
         status = uma_set_device_view(arena, UMA_NO_ACCESS);
     return uma_finish_copies(arena, stream, status);
+}
+
+static arena_status_t share_late_pages(uma_arena_t *arena, arena_stream_t stream)
+{
+    const arena_status_t status = uma_upload_shapes(arena, stream);
+    return uma_finish_copies(arena, stream, status ? status : uma_send_late_pages(arena, stream));
 }
 
 /* From the GPU to the host or to both, or from any owner to the host. */
@@ -135,6 +144,8 @@ static arena_status_t receive(uma_arena_t *arena, arena_side_t owner, arena_stre
     }
     if (!status && moves)
         status = uma_finish_fetch(arena, stream);
+    if (!status && owner == ARENA_ON_BOTH)
+        status = share_late_pages(arena, stream);
     if (!status && was_shared)
         status = uma_arrange_duplicates(arena, owner);
     return status ? status : uma_set_views(arena, owner);
@@ -155,6 +166,7 @@ static arena_status_t change_owner(uma_arena_t *arena, arena_side_t owner, arena
     const arena_status_t status = (leaves_gpu ? receive : send)(arena, owner, stream);
     if (status)
         return undo(arena, status);
+    uma_adopt_late_blocks(arena);
     arena->owner = owner;
     arena->gpu->trips++;
     if (leaves_gpu)
@@ -198,6 +210,7 @@ arena_status_t arena_share(arena_t *arena, arena_stream_t stream)
 
 void uma_end_trip(uma_arena_t *arena)
 {
+    uma_adopt_late_blocks(arena);
     arena->owner = ARENA_ON_HOST;
     arena->gpu->streams.use_count = arena->gpu->streams.staged = 0;
     uma_empty_sets(arena, UMA_JUST_FREED);

@@ -5,6 +5,7 @@
 
 #include "api/frame.h"
 #include "core/address_map.h"
+#include "core/mistakes.h"
 #include "gpu/loan.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
@@ -19,10 +20,15 @@ typedef struct copy {
     arena_stream_t stream;
 } copy_t;
 
+static arena_side_t owner_of(const void *address)
+{
+    return uma_owner_at(uma_segment_of(address), address);
+}
+
 static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
 {
-    const bool closed = arena->owner == ARENA_ON_DEVICE;
-    const arena_status_t status = closed ? uma_set_host_view(arena, UMA_FULL_ACCESS) : ARENA_OK;
+    const bool closed = owner_of(copy->address) == ARENA_ON_DEVICE;
+    const arena_status_t status = closed ? uma_open_host_view(arena) : ARENA_OK;
     if (!status && copy->destination)
         memmove(copy->destination, copy->address, copy->size);
     else if (!status)
@@ -109,6 +115,12 @@ static arena_status_t copy_through_cuda(uma_arena_t *arena, const copy_t *copy)
     if (copy->source && copy->size <= STAGING_BYTES && arena->owner == ARENA_ON_DEVICE &&
         has_staging(&arena->gpu->streams))
         return write_without_waiting(arena, *copy);
+    /* A copy that waits for a kernel keeps other threads out of cudaMallocManaged, and that kernel
+     * may be waiting for memory. */
+    const arena_status_t status =
+        arena->backend->has_two_copies ? ARENA_OK : uma_wait_for_stream(arena, copy->stream);
+    if (status)
+        return status;
     /* To CUDA, a buffer in a mirror is that mirror's device copy, and a managed one is the GPU's.
      */
     const uma_arena_t *holder = holder_of_buffer(copy);
@@ -122,38 +134,46 @@ static arena_status_t copy_in_stream_order(uma_arena_t *arena, const copy_t *cop
     if (!uma_has_gpu(arena) || !uma_kernels_may_run(arena))
         return copy_on_host(arena, copy);
     /* A bare launch may be running while the host is the owner, so its copies are ordered too. CUDA
-     * would make them on the GPU, and so pull the host's pages there. */
-    if (arena->owner == ARENA_ON_HOST && arena->choice.gpu.concurrent) {
+     * would make them on the GPU, and so pull the host's pages there or miss a late block. */
+    if (owner_of(copy->address) == ARENA_ON_HOST &&
+        (arena->choice.gpu.concurrent || !arena->backend->migrates)) {
         const arena_status_t status = uma_wait_for_stream(arena, copy->stream);
         return status ? status : copy_on_host(arena, copy);
     }
     return copy_through_cuda(arena, copy);
 }
 
-static arena_status_t validate_buffer(const copy_t *copy, const char *function)
+/* The buffer may lie in another arena, so this comes before the call's own lock. */
+static arena_status_t require_buffer_is_hosts(const copy_t *copy, const char *function)
 {
-    if (!copy->destination && !copy->source)
-        return uma_fail(ARENA_ERR_INVALID, "%s() got a NULL buffer: pass host memory of %zu bytes",
-                        function, copy->size);
-    const uma_arena_t *holder = holder_of_buffer(copy);
-    if (holder && uma_host_is_shut_out(holder) &&
-        (copy->destination || holder->owner != ARENA_ON_BOTH))
-        return uma_fail(ARENA_ERR_OWNER,
-                        "%s() got a buffer in %s, which the GPU %s: pass memory that the host "
-                        "may touch, such as a local variable",
-                        function, holder->title,
-                        holder->owner == ARENA_ON_BOTH ? "shares" : "owns");
-    return ARENA_OK;
+    const void *buffer = copy->destination ? copy->destination : copy->source;
+    uma_segment_t *segment = copy->size ? uma_segment_of(buffer) : NULL;
+    if (!segment || !uma_host_is_shut_out(segment->arena))
+        return ARENA_OK;
+    uma_lock(segment->arena);
+    const arena_side_t owner = uma_owner_at(segment, buffer);
+    uma_unlock(segment->arena);
+    if (owner == ARENA_ON_HOST || (owner == ARENA_ON_BOTH && copy->source))
+        return ARENA_OK;
+    return uma_fail(ARENA_ERR_OWNER,
+                    "%s() got a buffer in %s, which the GPU %s: pass memory that the host may "
+                    "touch, such as a local variable",
+                    function, segment->arena->title, owner == ARENA_ON_BOTH ? "shares" : "owns");
 }
 
 static arena_status_t run(arena_t *handle, const copy_t *copy, const char *function)
 {
+    arena_status_t status = require_buffer_is_hosts(copy, function);
+    if (status)
+        return uma_publish_failure(status);
     uma_call_t call;
-    arena_status_t status = uma_begin_on_stream(&call, handle, copy->stream, function);
+    status = uma_begin_on_stream(&call, handle, copy->stream, function);
     if (!status)
         status = uma_require_range(call.arena, copy->address, copy->size, function);
-    if (!status && copy->size)
-        status = validate_buffer(copy, function);
+    if (!status && copy->size && !copy->destination && !copy->source)
+        status =
+            uma_fail(ARENA_ERR_INVALID, "%s() got a NULL buffer: pass host memory of %zu bytes",
+                     function, copy->size);
     if (!status && copy->size && copy->source)
         status = uma_prepare_to_write(call.arena, copy->address, copy->size, function);
     return uma_end(&call, status || !copy->size ? status : copy_in_stream_order(call.arena, copy));

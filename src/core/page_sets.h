@@ -16,8 +16,8 @@ typedef enum uma_set {
     UMA_PREFERS_HOST = 1 << 7,
     UMA_FETCHED = 1 << 8, /* its record has been fetched, and settling will send it back */
     UMA_MARKED = 1 << 9,  /* the host has freed a kernel's block here */
-    UMA_JUST_FREED =
-        1 << 10,          /* by a host that is shut out, so kernels may use it till the trip ends */
+    /* Freed by a host that is shut out, so kernels may use it till the trip ends. */
+    UMA_JUST_FREED = 1 << 10,
     UMA_FROZEN = 1 << 11, /* the host can read it, and not write it */
     /* Of managed memory (gpu/migration.h). The first two are the program's advice. */
     UMA_PREFERS_DEVICE = 1 << 12,
@@ -26,12 +26,14 @@ typedef enum uma_set {
     UMA_SENT = 1 << 15,       /* last prefetched to the GPU */
     UMA_CROSSED = 1 << 16,    /* prefetched, either way, since it was last free */
     UMA_BACKED = 1 << 17,     /* was once prefetched to the host, which keeps memory for it */
+    /* Taken by a host that is shut out, and its alone until the owner changes (host/late.h). */
+    UMA_LATE = 1 << 18,
     UMA_USED = UMA_HOST_USED | UMA_KERNEL_USED,
     UMA_KERNELS = UMA_KERNEL_USED | UMA_ROOM,
     UMA_TAKEN = UMA_USED | UMA_ROOM
 } uma_set_t;
 
-_Static_assert(UMA_BACKED == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
+_Static_assert(UMA_LATE == 1 << (UMA_SETS - 1), "UMA_SETS must count the sets");
 
 typedef struct uma_extent {
     uma_segment_t *segment;
@@ -113,6 +115,14 @@ static inline char *uma_extent_address(uma_extent_t extent)
 static inline size_t uma_page_of(const uma_segment_t *segment, const void *address)
 {
     return (size_t)((const char *)address - segment->memory.base) >> UMA_PAGE_SHIFT;
+}
+
+/* Whose the byte at an address of this segment is. */
+static inline arena_side_t uma_owner_at(uma_segment_t *segment, const void *address)
+{
+    return uma_page_in_sets(segment, uma_page_of(segment, address), UMA_LATE)
+               ? ARENA_ON_HOST
+               : segment->arena->owner;
 }
 
 static inline uint32_t uma_offset_in_page(const void *address)

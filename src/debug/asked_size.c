@@ -27,7 +27,7 @@ static arena_status_t fetch_trailer(uma_arena_t *arena, const uma_memory_t *memo
 static arena_status_t peek_at_trailer(uma_arena_t *arena, const char *address,
                                       uma_trailer_t *trailer)
 {
-    const arena_status_t status = uma_set_host_view(arena, UMA_FULL_ACCESS);
+    const arena_status_t status = uma_open_host_view(arena);
     if (!status)
         memcpy(trailer, address, sizeof *trailer);
     return uma_restore_views(arena, status);
@@ -37,8 +37,8 @@ arena_status_t uma_find_size(uma_arena_t *arena, const char *block, const uma_fo
                              size_t *size)
 {
     *size = uma_requested_size(arena, block, found->bytes);
-    if (!arena->seal_flags || arena->owner == ARENA_ON_HOST || !arena->backend->host_view_closes ||
-        arena->lost)
+    if (!arena->seal_flags || uma_owner_at(found->segment, block) == ARENA_ON_HOST ||
+        !arena->backend->host_view_closes || arena->lost)
         return ARENA_OK;
     const char *address = block + found->bytes - UMA_TRAILER_BYTES;
     uma_trailer_t trailer = {0};

@@ -31,10 +31,13 @@ void uma_listen_for_exit(void)
     pthread_once(&once, register_exit_handler);
 }
 
-static bool can_read_blocks(const uma_arena_t *arena)
+static bool can_read(const uma_arena_t *arena, const char *block)
 {
+    if (arena->lost)
+        return false;
     const bool cuda_owns_memory = !arena->backend->host_view_closes;
-    return !arena->lost && (cuda_owns_memory ? !is_exiting : arena->owner == ARENA_ON_HOST);
+    return cuda_owns_memory ? !is_exiting
+                            : uma_owner_at(uma_segment_of(block), block) == ARENA_ON_HOST;
 }
 
 static size_t sealed_size(const uma_arena_t *arena, const char *block, size_t block_bytes)
@@ -51,7 +54,7 @@ size_t uma_requested_size(const uma_arena_t *arena, const char *block, size_t bl
     if (!arena->seal_flags)
         return block_bytes;
     const size_t size =
-        can_read_blocks(arena) ? sealed_size(arena, block, block_bytes) : UMA_DAMAGED;
+        can_read(arena, block) ? sealed_size(arena, block, block_bytes) : UMA_DAMAGED;
     return size == UMA_DAMAGED ? block_bytes - UMA_SEALED_EXTRA : size;
 }
 
@@ -83,7 +86,7 @@ static void verify_redzone(uma_arena_t *arena, char *block, size_t block_bytes)
 
 void uma_verify_freed_block(uma_arena_t *arena, char *block, size_t block_bytes)
 {
-    if (arena->seal_flags && can_read_blocks(arena))
+    if (arena->seal_flags && can_read(arena, block))
         verify_redzone(arena, block, block_bytes);
 }
 

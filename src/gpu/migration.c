@@ -149,7 +149,7 @@ static void choose_pages(const plan_t *plan, tract_t *tract)
     tract->idle = pages_in(tract, UMA_ONCE_USED | UMA_ROOM) & ~used & ~placed;
     tract->wanted = used & ~placed & ~(plan->skips_crossed ? pages_in(tract, UMA_CROSSED) : 0);
     if (plan->to == ARENA_ON_HOST) {
-        tract->wanted &= ~pages_in(tract, UMA_ARRIVED) & ~staying_pages(tract);
+        tract->wanted &= ~pages_in(tract, UMA_ARRIVED | UMA_LATE) & ~staying_pages(tract);
     } else if (plan->only_room) {
         tract->wanted = pages_in(tract, UMA_ROOM) & ~pages_in(tract, UMA_SENT) & ~placed;
         tract->idle &= used ? 0 : ~pages_in(tract, UMA_SENT);

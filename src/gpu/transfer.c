@@ -153,7 +153,7 @@ static arena_status_t find_missed_change(const uma_arena_t *arena, bool ends_tri
 {
     char *buffer = malloc(UMA_PAGE_BYTES);
     arena_status_t status = uma_system_status(buffer ? 0 : ENOMEM, "comparing the two copies");
-    UMA_EACH_EXTENT (pages, arena, .any = UMA_USED)
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_USED, .none = UMA_LATE)
         for (size_t page = pages.first; buffer && !status && !*where && page < pages.end; page++) {
             const uma_sheets_t sheets = wanted_sheets(pages.segment, page, ends_trip);
             if (sheets)
@@ -196,6 +196,18 @@ arena_status_t uma_send_used_pages(uma_arena_t *arena, arena_side_t owner, arena
     return status ? status : verify(arena, &transfer);
 }
 
+/* The host's writes to them may have gone round the tracking. */
+arena_status_t uma_send_late_pages(uma_arena_t *arena, arena_stream_t stream)
+{
+    arena_status_t status = ARENA_OK;
+    for (uma_extent_t pages = {0};
+         !status && uma_next_extent(arena, (uma_filter_t){.any = UMA_LATE}, &pages);) {
+        uma_forget_pages(pages);
+        status = uma_move_pages(arena, pages, ARENA_ON_DEVICE, stream);
+    }
+    return status;
+}
+
 static void count_fetched_changes(const uma_arena_t *arena)
 {
     if (tracks_changes(arena))
@@ -205,7 +217,7 @@ static void count_fetched_changes(const uma_arena_t *arena)
 
 arena_status_t uma_fetch_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
-    const uma_filter_t absent = {.any = UMA_USED, .none = UMA_ARRIVED};
+    const uma_filter_t absent = {.any = UMA_USED, .none = UMA_ARRIVED | UMA_LATE};
     count_fetched_changes(arena);
     const arena_status_t status =
         arena->backend->migrates ? uma_migrate_to_host(arena, owner, stream)
@@ -219,8 +231,9 @@ arena_status_t uma_finish_fetch(uma_arena_t *arena, arena_stream_t stream)
 {
     count_fetched_changes(arena);
     forget_matching(arena, (uma_filter_t){.none = UMA_USED});
-    const arena_status_t status =
-        verify(arena, &(transfer_t){{.any = UMA_USED}, ARENA_ON_HOST, true, stream});
+    forget_matching(arena, (uma_filter_t){.any = UMA_LATE});
+    const arena_status_t status = verify(
+        arena, &(transfer_t){{.any = UMA_USED, .none = UMA_LATE}, ARENA_ON_HOST, true, stream});
     count_fetched_changes(arena);
     return status;
 }

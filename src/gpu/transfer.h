@@ -14,8 +14,12 @@ arena_status_t uma_move_used_pages(uma_arena_t *arena, arena_side_t to, arena_st
 /* At the start of a trip. `owner` is who will own the arena. */
 arena_status_t uma_send_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream);
 
-/* At the end of a trip. It skips the pages in UMA_ARRIVED, and adds to it. It may be called again
- * once the stream has been waited for. The last wait is followed by uma_finish_fetch. */
+/* When the owner changes within a trip. */
+arena_status_t uma_send_late_pages(uma_arena_t *arena, arena_stream_t stream);
+
+/* At the end of a trip. It skips late pages and those in UMA_ARRIVED, and adds to that. It may be
+ * called again once the stream has been waited for. The last wait is followed by uma_finish_fetch.
+ */
 arena_status_t uma_fetch_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream);
 arena_status_t uma_finish_fetch(uma_arena_t *arena, arena_stream_t stream);
 

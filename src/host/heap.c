@@ -4,6 +4,7 @@
 
 #include "core/mistakes.h"
 #include "gpu/scope.h"
+#include "host/late.h"
 #include "host/marks.h"
 #include "host/quarantine.h"
 #include "host/supply.h"
@@ -11,13 +12,14 @@
 #include "pages/placement.h"
 #include "pages/promised.h"
 
-arena_status_t uma_require_may_allocate(const uma_arena_t *arena)
+arena_status_t uma_require_may_allocate(const uma_arena_t *arena, uma_caller_t caller)
 {
-    if (!arena->lost && uma_host_is_shut_out(arena))
+    if (!arena->lost && uma_host_is_shut_out(arena) &&
+        !(caller == UMA_BY_HOOK && uma_takes_late_blocks(arena)))
         return uma_fail(ARENA_ERR_OWNER,
-                        "the host cannot allocate in %s while the GPU owns it: call "
+                        "the host cannot allocate in %s while the GPU %s it: call "
                         "arena_to_host() first",
-                        arena->title);
+                        arena->title, arena->owner == ARENA_ON_BOTH ? "shares" : "owns");
     return uma_require_not_lost(arena);
 }
 
@@ -49,9 +51,14 @@ static arena_status_t take_of_class(uma_arena_t *arena, uma_cache_t *cache, uint
 {
     void *address = NULL;
     size_t count = 1;
-    const arena_status_t status = cache ? uma_take_through_cache(cache, size_class, &address)
-                                        : uma_supply_blocks(arena, &arena->host->common_shard,
-                                                            size_class, false, &address, &count);
+    arena_status_t status;
+    if (uma_host_is_shut_out(arena))
+        status = uma_supply_late_block(arena, size_class, &address);
+    else if (cache)
+        status = uma_take_through_cache(cache, size_class, &address);
+    else
+        status = uma_supply_blocks(arena, &arena->host->common_shard, size_class, false, &address,
+                                   &count);
     if (address)
         *block = uma_hand_out(address, size_class);
     return status;
@@ -85,12 +92,13 @@ arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t byt
 
     uma_extent_t pages = {0};
     bool is_zero = false;
-    const arena_status_t status =
-        uma_supply_pages(arena, uma_pages_for(bytes), uma_pages_for(alignment), &pages, &is_zero);
+    const bool is_late = uma_host_is_shut_out(arena);
+    const arena_status_t status = (is_late ? uma_supply_late_pages : uma_supply_pages)(
+        arena, uma_pages_for(bytes), uma_pages_for(alignment), &pages, &is_zero);
     if (!status)
         *block =
             (uma_block_t){uma_unit_address(open_lone_run(pages)), uma_extent_bytes(pages), is_zero};
-    if (cache)
+    if (cache && !is_late)
         uma_enable_cache(cache);
     return status;
 }
@@ -118,7 +126,7 @@ static bool clear_the_way(uma_arena_t *arena, uma_extent_t run, size_t end)
 void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
 {
     uma_unit_t *unit = uma_unit_at(uma_segment_of(block), block);
-    if (unit->role != UMA_RUN_HEAD || bytes <= UMA_MAX_SMALL)
+    if (unit->role != UMA_RUN_HEAD || bytes <= UMA_MAX_SMALL || uma_host_is_shut_out(arena))
         return NULL;
     uma_extent_t run = uma_unit_pages(unit);
     const size_t count = uma_pages_for(bytes);
@@ -198,7 +206,8 @@ static void give_live_block(uma_arena_t *arena, uma_unit_t *unit, void *address,
     if (shard) {
         uma_bad_free_t none = {0};
         uma_give_to_shards(arena, &address, 1, &none);
-        uma_return_idle_pages_of(arena, shard);
+        if (shard != &arena->host->late_shard)
+            uma_return_idle_pages_of(arena, shard);
     } else {
         close_run(unit);
         uma_return_pages(arena, uma_unit_pages(unit));

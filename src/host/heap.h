@@ -7,10 +7,10 @@
 #include "host/thread_cache.h"
 
 /* Why the host may not allocate now, if it may not. */
-arena_status_t uma_require_may_allocate(const uma_arena_t *arena);
+arena_status_t uma_require_may_allocate(const uma_arena_t *arena, uma_caller_t caller);
 
 /* `bytes` is at least 1 and a multiple of any `alignment` up to UMA_MAX_SMALL. `cache` is the
- * caller's, or NULL to take no more than the block. */
+ * caller's, or NULL to take no more than the block. It is late if the host is shut out. */
 arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t bytes,
                               size_t alignment, uma_block_t *block);
 

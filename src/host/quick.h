@@ -7,15 +7,13 @@
 
 #include "host/threads.h"
 
-/* A call that names an arena needs that arena's key. For a hook, any enabled cache will do. */
-typedef enum uma_caller { UMA_BY_NAME, UMA_BY_HOOK } uma_caller_t;
-
 UMA_FAST_PATH uma_cache_t *uma_quick_cache(ptrdiff_t thread_offset, uma_caller_t caller)
 {
     const uma_thread_t *thread = uma_thread_at(thread_offset);
     return caller == UMA_BY_HOOK ? thread->for_hooks : thread->latest;
 }
 
+/* A call that names an arena needs that arena's key. For a hook, any enabled cache will do. */
 UMA_FAST_PATH bool uma_key_admits(const void *key, uma_caller_t caller, const arena_t *handle)
 {
     return caller == UMA_BY_HOOK ? key != &uma_no_handle : key == handle;

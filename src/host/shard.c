@@ -75,6 +75,18 @@ uma_extent_t uma_remove_from_shard(uma_shard_t *shard, uma_unit_t *head)
     return uma_remove_spare(&shard->spare, head);
 }
 
+void uma_move_unit(uma_unit_t *unit, uma_shard_t *from, uma_shard_t *to)
+{
+    UMA_ASSERT(unit->used);
+    if (unit->used < uma_classes[unit->size_class].blocks) {
+        uma_unlink_unit(&from->lists[unit->size_class].open, unit);
+        uma_link_unit(&to->lists[unit->size_class].open, unit);
+    }
+    atomic_store_explicit(&unit->shard, to->number, memory_order_relaxed);
+    from->pages -= unit->pages;
+    to->pages += unit->pages;
+}
+
 /* ---- Taking ---- */
 
 /* Only a block that is needed now is worth closing other classes' units for. */

@@ -62,6 +62,9 @@ size_t uma_take_from_locked_shard(uma_shard_t *shard, uint32_t size_class, void 
                                   size_t wanted);
 void uma_add_to_shard(uma_shard_t *shard, uma_extent_t pages, bool is_zero);
 
+/* For a unit with a taken block. Takes both shards locked, and the arena. */
+void uma_move_unit(uma_unit_t *unit, uma_shard_t *from, uma_shard_t *to);
+
 /* Makes all its idle pages spare. */
 void uma_close_empty_units(uma_shard_t *shard);
 

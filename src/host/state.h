@@ -8,7 +8,7 @@
 enum { UMA_QUARANTINE_BLOCKS = 256 };
 
 /* Threads start in the common shard, so that many that allocate little share their pages. */
-enum { UMA_COMMON_SHARD = 1, UMA_MAX_SHARDS = 256 };
+enum { UMA_COMMON_SHARD = 1, UMA_LATE_SHARD = 2, UMA_MAX_SHARDS = 256 };
 
 /* A ring of freed blocks that are not yet handed out again. */
 typedef struct uma_quarantine {
@@ -25,6 +25,7 @@ typedef struct uma_host_state {
     uma_quarantine_t quarantine;
     uma_mutex_t marks_lock; /* for writers; taken where a shard's may be */
     uma_shard_t common_shard;
+    uma_shard_t late_shard; /* host/late.h */
 } uma_host_state_t;
 
 #define UMA_EACH_SHARD(shard, arena)                                                               \

@@ -40,13 +40,14 @@ void uma_create_shards(uma_arena_t *arena)
     arena->host->marks_lock = (uma_mutex_t)UMA_MUTEX(UMA_SHARD_RANK);
     arena->host->shard_end = UMA_COMMON_SHARD;
     add_shard(arena->host, &arena->host->common_shard);
+    add_shard(arena->host, &arena->host->late_shard);
 }
 
 void uma_destroy_shards(uma_arena_t *arena)
 {
     UMA_EACH_SHARD (shard, arena) {
         pthread_mutex_destroy(&shard->lock.native);
-        if (shard != &arena->host->common_shard)
+        if (shard->number > UMA_LATE_SHARD)
             free(shard);
     }
 }
@@ -56,10 +57,10 @@ uma_shard_t *uma_move_into_shard(uma_arena_t *arena)
     uma_host_state_t *host = arena->host;
     uma_shard_t *best = &host->common_shard;
     UMA_EACH_SHARD (shard, arena)
-        if (shard->residents < best->residents)
+        if (shard->residents < best->residents && shard != &host->late_shard)
             best = shard;
     if (best->residents && host->shard_end < UMA_MAX_SHARDS &&
-        host->shard_end <= SHARDS_PER_CORE * uma_core_count()) {
+        host->shard_end - UMA_LATE_SHARD < SHARDS_PER_CORE * uma_core_count()) {
         const int saved_errno = errno;
         uma_shard_t *made = aligned_alloc(CACHE_LINE, uma_round_up(sizeof *made, CACHE_LINE));
         errno = saved_errno;
@@ -88,9 +89,9 @@ bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages)
 
 void uma_return_pages(uma_arena_t *arena, uma_extent_t pages)
 {
-    uma_remove_from_sets(pages, UMA_HOST_USED);
-    if (uma_host_is_shut_out(arena))
+    if (uma_host_is_shut_out(arena) && !uma_in_sets(pages, UMA_LATE))
         uma_add_to_sets(pages, UMA_JUST_FREED);
+    uma_remove_from_sets(pages, UMA_HOST_USED | UMA_LATE);
     uma_add_hole(arena, pages);
 }
 
@@ -171,13 +172,8 @@ static void move_open_units(uma_shard_t *from, uma_shard_t *to, uint32_t size_cl
 {
     uma_lock_shard(from);
     uma_mutex_lock_beside_equals(&to->lock);
-    for (uma_unit_t *unit; (unit = from->lists[size_class].open);) {
-        uma_unlink_unit(&from->lists[size_class].open, unit);
-        uma_link_unit(&to->lists[size_class].open, unit);
-        atomic_store_explicit(&unit->shard, to->number, memory_order_relaxed);
-        from->pages -= unit->pages;
-        to->pages += unit->pages;
-    }
+    while (from->lists[size_class].open)
+        uma_move_unit(from->lists[size_class].open, from, to);
     uma_unlock_shard(to);
     uma_unlock_shard(from);
 }

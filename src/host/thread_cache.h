@@ -44,6 +44,8 @@ typedef struct uma_cache {
     struct uma_cache *next_in_bucket; /* host/threads.c */
 } uma_cache_t;
 
+typedef enum uma_caller { UMA_BY_NAME, UMA_BY_HOOK } uma_caller_t;
+
 typedef struct uma_block {
     char *address;
     size_t bytes;

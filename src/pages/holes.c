@@ -38,6 +38,13 @@ uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first)
     return extent_of(is_hole ? &segment->pages[first] : NULL);
 }
 
+uma_extent_t uma_hole_around(uma_extent_t pages)
+{
+    while (pages.first && !uma_page_in_sets(pages.segment, pages.first - 1, UMA_TAKEN))
+        pages.first--;
+    return uma_hole_at(pages.segment, pages.first);
+}
+
 void uma_add_hole(uma_arena_t *arena, uma_extent_t extent)
 {
     uma_segment_t *segment = extent.segment;

@@ -18,6 +18,9 @@ uma_extent_t uma_largest_ordinary_hole(const uma_arena_t *arena);
 uma_extent_t uma_any_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment);
 uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first);
 
+/* The hole in which some free pages lie. */
+uma_extent_t uma_hole_around(uma_extent_t pages);
+
 static inline bool uma_is_empty(uma_segment_t *segment)
 {
     return uma_hole_at(segment, 0).end == segment->page_count;

@@ -10,6 +10,10 @@
 arena_status_t uma_place_pages(uma_arena_t *arena, size_t count, size_t alignment,
                                uma_extent_t *hole, uma_extent_t *pages);
 
+/* The same during a trip: it passes over pages that kernels may still use, and opens the rest. */
+arena_status_t uma_place_late_pages(uma_arena_t *arena, size_t count, size_t alignment,
+                                    uma_extent_t *hole, uma_extent_t *pages);
+
 /* Whether the host's run can have `count` pages without a copy. If those are more, a hole with the
  * rest then follows *run, which may have moved with its segment. */
 bool uma_prepare_resize(uma_extent_t *run, size_t count);

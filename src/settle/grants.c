@@ -59,20 +59,13 @@ static uma_extent_t longest_grantable(const uma_arena_t *arena, size_t admitted)
     return longest;
 }
 
-static uma_extent_t hole_around(uma_extent_t pages)
-{
-    while (pages.first && !uma_page_in_sets(pages.segment, pages.first - 1, UMA_TAKEN))
-        pages.first--;
-    return uma_hole_at(pages.segment, pages.first);
-}
-
 static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_extent_t pages,
                                     size_t most)
 {
     const arena_status_t status = uma_set_segment_view(pages.segment, UMA_FULL_ACCESS);
     if (status)
         return status;
-    const uma_extent_t hole = hole_around(pages);
+    const uma_extent_t hole = uma_hole_around(pages);
     pages.first = pages.end - uma_min(most, uma_extent_pages(pages));
     uma_add_to_room(arena, hole, pages);
     uma_note_listed(pages);

@@ -133,6 +133,18 @@ static void resize(ledger_t *ledger, entry_t *entry, task_t task, arena_side_t s
     enter_block(ledger, entry, block, task, side);
 }
 
+void take_late(ledger_t *ledger, entry_t *entry, task_t task)
+{
+    char *block = umarena_malloc(task.size);
+    if (!block) {
+        note_refusal(ledger, ARENA_ON_HOST);
+        return;
+    }
+    require(ledger, is_all_zero(block, task.size));
+    enter_block(ledger, entry, block, task, ARENA_ON_HOST);
+    entry->late = true;
+}
+
 void give_unread(ledger_t *ledger, entry_t *entry)
 {
     ledger->tally->host_calls++;

@@ -16,6 +16,7 @@ typedef struct {
     arena_promise_t promise;
     bool stamped; /* a scratch promise leaves the contents open */
     bool busy;    /* a queued kernel will work on it */
+    bool late;    /* made during a trip, and the host's until the owner changes */
 } entry_t;
 
 typedef struct {
@@ -38,6 +39,9 @@ typedef struct {
 
 /* The side must be free to touch the blocks. A task that does not suit the entry only verifies. */
 void perform(ledger_t *ledger, entry_t *entry, task_t task, arena_side_t side);
+
+/* Through a hook, while the host is shut out. */
+void take_late(ledger_t *ledger, entry_t *entry, task_t task);
 
 /* Frees without looking, as the host may whoever owns the arena. */
 void give_unread(ledger_t *ledger, entry_t *entry);

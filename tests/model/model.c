@@ -65,6 +65,13 @@ static bool host_is_shut_out(const model_t *model)
     return model->exclusive && model->owner != ARENA_ON_HOST;
 }
 
+static void set_owner(model_t *model, arena_side_t owner)
+{
+    for (size_t i = 0; owner != model->owner && i < LEDGER_ENTRIES; i++)
+        model->ledger.entries[i].late = false;
+    model->owner = owner;
+}
+
 /* ---- Faults: one step in four fails one call, and must succeed when repeated ---- */
 
 static void plan_fault(step_t step)
@@ -97,8 +104,8 @@ static void forget_blocks(model_t *model)
 
 static void create(model_t *model, step_t step)
 {
-    static const size_t max_pages[] = {0, 0, 0, 24, 150, 700};
-    static const size_t room_pages[] = {0, 1, 3, 8, 24, 64, 300};
+    static const size_t max_pages[] = {0, 0, 0, 24, 60, 150, 700};
+    static const size_t room_pages[] = {0, 0, 0, 1, 3, 8, 24, 64, 300};
     ledger_t *ledger = &model->ledger;
     arena_options_t *options = &model->options;
     const size_t max = max_pages[step.choice % LENGTH(max_pages)];
@@ -177,7 +184,7 @@ static void to_device(model_t *model, step_t step)
     DESPITE_A_FAULT(model, step, status,
                     arena_to_device(model->ledger.arena, stream_for(model, step)));
     expect(model, status == ARENA_OK);
-    model->owner = ARENA_ON_DEVICE;
+    set_owner(model, ARENA_ON_DEVICE);
     expect(model, checksum(model, step) == sum);
 }
 
@@ -198,7 +205,7 @@ static void to_host(model_t *model, step_t step)
     DESPITE_A_FAULT(model, step, status,
                     arena_to_host(model->ledger.arena, stream_for(model, step)));
     expect_news(model, status);
-    model->owner = ARENA_ON_HOST;
+    set_owner(model, ARENA_ON_HOST);
     for (size_t i = 0; i < LEDGER_ENTRIES; i++)
         verify_contents(&model->ledger, &model->ledger.entries[i], ARENA_ON_HOST);
     expect(model, checksum(model, step) == sum);
@@ -215,7 +222,7 @@ static void share(model_t *model, step_t step)
         expect_news(model, status);
     else
         expect(model, status == ARENA_OK);
-    model->owner = ARENA_ON_BOTH;
+    set_owner(model, ARENA_ON_BOTH);
     for (size_t i = 0; i < LEDGER_ENTRIES; i++)
         verify_contents(&model->ledger, &model->ledger.entries[i], ARENA_ON_HOST);
     expect(model, checksum(model, step) == sum);
@@ -227,6 +234,7 @@ static arena_stats_t verified_stats(model_t *model)
     expect(model, arena_stats(model->ledger.arena, &stats) == ARENA_OK);
     expect(model, !has_queued_kernels(model));
     verify_stats(&model->ledger, &stats);
+    model->ledger.tally->growths += stats.kernel_wait_microseconds != 0;
     return stats;
 }
 
@@ -262,7 +270,7 @@ static size_t live_bytes(const model_t *model)
 }
 
 /* Tasks for neighbouring entries: one verb or a mix, and one size or a spread. */
-static void plan_batch(model_t *model, step_t step, batch_t *batch)
+static void plan_batch(model_t *model, step_t step, arena_side_t side, batch_t *batch)
 {
     static const struct {
         size_t max_size, max_tasks;
@@ -277,7 +285,8 @@ static void plan_batch(model_t *model, step_t step, batch_t *batch)
     *batch = (batch_t){.ledger = &model->ledger};
     for (size_t i = 0; i < LEDGER_ENTRIES / 4 && batch->count < wanted; i++) {
         entry_t *entry = &model->ledger.entries[(step.place * 4 + i) % LEDGER_ENTRIES];
-        if (entry->busy || (verb < VERB_COUNT && (verb == TAKE) == (entry->block != NULL)))
+        if (entry->busy || (entry->late && side == ARENA_ON_DEVICE) ||
+            (verb < VERB_COUNT && (verb == TAKE) == (entry->block != NULL)))
             continue;
         if (step.salt % 2)
             size = random_below(&random, scales[scale].max_size);
@@ -296,7 +305,7 @@ static void work_on_host(model_t *model, step_t step)
     batch_t batch;
     if (model->shuns_kernels)
         wait_for_gpu(model);
-    plan_batch(model, step, &batch);
+    plan_batch(model, step, ARENA_ON_HOST, &batch);
     for (size_t i = 0; i < batch.count; i++) {
         entry_t *entry = batch.entries[i];
         const task_t task = batch.tasks[i];
@@ -304,6 +313,10 @@ static void work_on_host(model_t *model, step_t step)
             perform(&model->ledger, entry, task, ARENA_ON_HOST);
         else if (task.verb == GIVE && entry->block)
             give_unread(&model->ledger, entry);
+        else if (entry->late)
+            perform(&model->ledger, entry, (task_t){REWRITE, 0, task.whim}, ARENA_ON_HOST);
+        else if (!entry->block && task.whim % 2 && model->exclusive && !model->shuns_kernels)
+            take_late(&model->ledger, entry, task);
         else if (task.verb != REWRITE && model->exclusive)
             expect(model, !arena_realloc(model->ledger.arena, entry->block, task.size) &&
                               (errno == EBUSY ||
@@ -331,7 +344,7 @@ static void work_in_kernel(model_t *model, step_t step)
     else
         to_device(model, step);
 
-    plan_batch(model, step, batch);
+    plan_batch(model, step, ARENA_ON_DEVICE, batch);
     for (size_t i = 0; i < batch->count; i++)
         batch->entries[i]->busy = true;
     batch->unfinished = batch->count;
@@ -386,7 +399,8 @@ static void copy(model_t *model, step_t step)
     arena_t *arena = model->ledger.arena;
     const cudaStream_t stream = stream_for(model, step);
     entry_t *entry = pick_block(model, step);
-    if (!entry || (entry->promise == ARENA_DEVICE_SCRATCH && model->owner == ARENA_ON_HOST))
+    if (!entry ||
+        (entry->promise == ARENA_DEVICE_SCRATCH && (model->owner == ARENA_ON_HOST || entry->late)))
         return;
     if (model->shuns_kernels)
         wait_for_gpu(model);

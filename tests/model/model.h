@@ -11,11 +11,15 @@
 
 enum { MODEL_STEP_BYTES = 8 };
 
+/* Values for a script's second and third byte, which size its first arena. */
+enum { MODEL_SMALL_CAP = 4, MODEL_GROWING_ROOM = 0 };
+
 /* What a script came to, so that a test can tell that it was no idle one. */
 typedef struct {
     size_t host_calls, kernel_calls; /* on blocks */
     size_t crossings;                /* frees and resizes of the other side's block */
     size_t faults;                   /* injected into CUDA or system calls */
+    size_t growths;                  /* looks at an arena whose room had grown in a launch */
 } model_tally_t;
 
 /* Runs on the fake's current machine, adds to the tally and leaves no arena behind. */

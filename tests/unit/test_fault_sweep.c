@@ -53,6 +53,7 @@ typedef struct {
     void *large;
     void *note; /* arena_write's target */
     size_t note_seed;
+    void *late;
 } life_t;
 
 static char fault_text[FAULT_TEXT];
@@ -103,7 +104,9 @@ static size_t verify_blocks(const life_t *life)
     }
     if (life->large)
         assert_owner_has(life, life->large, STAMPED_BYTES, 0);
-    return blocks;
+    if (life->late)
+        assert_owner_has(life, life->late, NOTE_BYTES, 1);
+    return blocks + (life->late != NULL);
 }
 
 static void assert_cause_is_reported(life_t *life, arena_status_t status)
@@ -179,6 +182,13 @@ static arena_status_t allocate_large(life_t *life)
 {
     life->large = stamp(arena_alloc(life->arena, STAMPED_BYTES), STAMPED_BYTES, 0);
     return status_from_errno(life, life->large);
+}
+
+static arena_status_t allocate_late(life_t *life)
+{
+    arena_use(life->arena);
+    life->late = stamp(umarena_malloc(NOTE_BYTES), NOTE_BYTES, 1);
+    return status_from_errno(life, life->late);
 }
 
 static arena_status_t grow(life_t *life)
@@ -277,6 +287,7 @@ static void visit_the_gpu(life_t *life)
     attempt(life, write_note);
     attempt(life, copy_note);
     attempt(life, read_note);
+    attempt(life, allocate_late);
     attempt(life, share);
     attempt(life, to_device);
     attempt(life, sync_arena);
@@ -314,7 +325,7 @@ static void use_arena(life_t *life)
     attempt(life, reset);
 
     memset(life->live, 0, sizeof life->live);
-    life->note = NULL;
+    life->note = life->late = NULL;
     assert_int_equal(stats_of(life->arena).live_blocks, 0);
     attempt(life, trim);
     attempt(life, to_device);

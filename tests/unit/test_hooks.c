@@ -1,4 +1,5 @@
 /* The default arena, arena_use, and the hooks with libc's signatures. */
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "errands.h"
@@ -130,19 +131,43 @@ static void hooks_never_hand_out_stale_bytes(void)
     check_and_destroy(arena);
 }
 
-static void hooks_obey_the_owner_of_a_mirror(void)
+static void unzeroed_hooks_leave_new_bytes_alone(void)
 {
-    arena_t *arena = create_arena(NULL);
+    static const unsigned flags[] = {0, ARENA_UNZEROED, ARENA_UNZEROED | ARENA_DEBUG};
+    for (size_t i = 0; i < LENGTH(flags); i++) {
+        arena_t *arena = create_arena(&(arena_options_t){.flags = flags[i] | ARENA_UNTRACKED});
+        arena_use(arena);
+        const uint8_t expected = flags[i] == ARENA_UNZEROED ? 0xFF : 0;
+        for (size_t size = 64; size <= MIB; size *= 4) {
+            for (int block = 0; block < 2; block++)
+                memset(umarena_malloc(size), 0xFF, size);
+            assert_ok(arena_reset(arena));
+            assert_true(is_filled(umarena_malloc(size), size, expected));
+            assert_true(is_filled(umarena_calloc(1, size), size, 0));
+            assert_ok(arena_reset(arena));
+        }
+        check_and_destroy(arena);
+    }
+}
+
+static void a_huge_block_is_zeroed_without_being_touched(void)
+{
+    const size_t size = 1024 * MIB, system_page = (size_t)sysconf(_SC_PAGESIZE);
+    arena_t *arena = create_arena(&(arena_options_t){.flags = ARENA_UNTRACKED});
     arena_use(arena);
-    char *kept = umarena_strdup("kept"), *freed = umarena_malloc(10);
-    assert_ok(arena_to_device(arena, 0));
-    assert_no_result(umarena_malloc(1), EBUSY, "arena_to_host()");
-    assert_no_result(umarena_strdup("text"), EBUSY, "arena_to_host()");
-    assert_no_result(umarena_realloc(kept, 1000), EBUSY, "arena_to_host()");
-    umarena_free(freed);
-    assert_ok(arena_to_host(arena, 0));
-    assert_string_equal(kept, "kept");
-    assert_int_equal(stats_of(arena).live_blocks, 1);
+    unsigned char *pages = malloc(size / system_page);
+    for (int round = 0; round < 2; round++) {
+        char *block = umarena_malloc(size);
+        size_t resident = 0;
+        assert_int_equal(mincore(block, size, pages), 0);
+        for (size_t i = 0; i < size / system_page; i++)
+            resident += (pages[i] & 1) * system_page;
+        assert_in_range(resident, 0, 4 * MIB);
+        assert_true(!block[0] && !block[size / 2] && !block[size - 1]);
+        block[0] = block[size / 2] = block[size - 1] = 1;
+        umarena_free(block);
+    }
+    free(pages);
     check_and_destroy(arena);
 }
 
@@ -177,7 +202,9 @@ int main(void)
         ON_EACH_BACKEND(free_and_realloc_follow_the_block_to_its_arena),
         TEST(realloc_moves_a_libc_block_into_the_arena),
         ON_EACH_BACKEND(hooks_never_hand_out_stale_bytes),
-        TEST_ON(hooks_obey_the_owner_of_a_mirror, HOPPER, MIRROR),
+        ON_EACH_BACKEND(unzeroed_hooks_leave_new_bytes_alone),
+        TEST_ON(a_huge_block_is_zeroed_without_being_touched, HOPPER, HOST),
+        TEST_ON(a_huge_block_is_zeroed_without_being_touched, HOPPER, MIRROR),
         TEST(a_forked_child_gets_a_default_arena_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,16 +13,21 @@ static uint64_t setting(const char *name, uint64_t otherwise)
     return text ? strtoull(text, NULL, 0) : otherwise;
 }
 
+static void write_script(uint8_t *script, uint64_t seed, unsigned flags)
+{
+    uint64_t random = seed << 32 | flags << 8 | test_profile() << 4 | test_backend() % 16;
+    for (size_t i = 0; i < STEPS * MODEL_STEP_BYTES; i++)
+        script[i] = (uint8_t)random_below(&random, 256);
+    fprintf(stderr, "seed %zu\n", (size_t)seed);
+}
+
 static void run_scripts(unsigned flags)
 {
     const uint64_t first = setting("TEST_SEED", 1), scripts = setting("MODEL_SCRIPTS", SCRIPTS);
     model_tally_t tally = {0};
     for (uint64_t seed = first; seed < first + scripts; seed++) {
         uint8_t script[STEPS * MODEL_STEP_BYTES];
-        uint64_t random = seed << 32 | flags << 8 | test_profile() << 4 | test_backend() % 16;
-        for (size_t i = 0; i < sizeof script; i++)
-            script[i] = (uint8_t)random_below(&random, 256);
-        fprintf(stderr, "seed %zu\n", (size_t)seed);
+        write_script(script, seed, flags);
         run_model(test_backend(), flags, script, sizeof script, &tally);
     }
     assert_true(tally.host_calls > 0);
@@ -57,6 +62,20 @@ static void an_incremental_debug_arena_finds_no_missed_change(void)
     run_scripts(ARENA_INCREMENTAL | ARENA_DEBUG);
 }
 
+/* A small cap makes the default room small, so these scripts' kernels soon outgrow it. */
+static void any_calls_keep_every_block_while_the_room_grows(void)
+{
+    model_tally_t tally = {0};
+    for (uint64_t seed = 1; seed <= SCRIPTS; seed++) {
+        uint8_t script[STEPS * MODEL_STEP_BYTES];
+        write_script(script, seed, 0);
+        script[1] = MODEL_SMALL_CAP;
+        script[2] = MODEL_GROWING_ROOM;
+        run_model(test_backend(), ARENA_UNTRACKED, script, sizeof script, &tally);
+    }
+    assert_true(tally.growths > 0);
+}
+
 /* A managed arena that the library chose differs from one asked for by name: it needs hand-overs.
  */
 #define EVERYWHERE(body)                                                                           \
@@ -73,6 +92,7 @@ int main(void)
         TEST_ON(any_calls_keep_every_byte_of_an_incremental_arena, HOPPER, MIRROR),
         TEST_ON(any_calls_keep_every_byte_of_an_incremental_arena, HOPPER, AUTO),
         TEST_ON(an_incremental_debug_arena_finds_no_missed_change, HOPPER, MIRROR),
+        ON_GPU_BACKENDS(any_calls_keep_every_block_while_the_room_grows),
         EVERYWHERE(a_debug_arena_blames_no_legal_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
