@@ -1,6 +1,7 @@
 # make bench                   every benchmark, one after the other
-# make bench-host | bench-footprint | bench-kernels | bench-room | bench-transfers [ROWS="word ..."]
-#                              one of them, or only its rows whose names contain a word
+# make bench-NAME [ROWS="word ..."]
+#                              one of host, footprint, kernels, room, transfers and whole, or only
+#                              its rows whose names contain a word
 # make bench-chart             draws the rows measured since the last `make bench` began
 # make bench-programs          builds them without running them
 #
@@ -12,7 +13,8 @@
 
 BENCH := $(BUILD)/bench
 BENCH_ROWS := $(BENCH)/rows.tsv
-BENCH_NAMES := host footprint $(if $(filter 1,$(CUDA)),kernels room transfers)
+BENCH_ALL_NAMES := host footprint kernels room transfers whole
+BENCH_NAMES := $(if $(filter 1,$(CUDA)),$(BENCH_ALL_NAMES),host footprint)
 BENCH_REPORT := $(call objects,tests/bench/report.c)
 BENCH_CONTEST := $(call objects,tests/bench/contest.c)
 
@@ -70,23 +72,31 @@ $(BENCH)/transfers: $(call objects,$(wildcard tests/bench/transfers/*.cu)) $(BEN
 	@mkdir -p $(@D)
 	$(call say,LINK) $(call bench_link_with_cuda)
 
+$(call objects,tests/bench/whole/main.c): EXTRA_FLAGS = $(CUDA_CPPFLAGS)
+$(call objects,tests/bench/whole/ported.cu): EXTRA_FLAGS = $(KERNEL_MALLOC_FLAGS)
+
+$(BENCH)/whole: $(call objects,$(wildcard tests/bench/whole/*.c tests/bench/whole/*.cu)) \
+    $(BENCH_REPORT) $(BENCH_CONTEST) $(STATIC_LIBRARY)
+	@mkdir -p $(@D)
+	$(call say,LINK) $(call bench_link_with_cuda)
+
 # 77 means that there is no GPU, which the program has said.
 bench_run = $(if $(filter $(1),$(BENCH_NAMES)), \
     { $(BENCH)/$(1) --rows=$(BENCH_ROWS) $(2) || [ $$? -eq 77 ]; }, \
     echo '$(1): skipped, it needs the CUDA toolkit')
 
-.PHONY: bench bench-programs bench-host bench-footprint bench-kernels bench-room bench-transfers bench-chart
+.PHONY: bench bench-programs bench-chart $(BENCH_ALL_NAMES:%=bench-%)
 bench-programs: $(BENCH_NAMES:%=$(BENCH)/%)
 
 # One recipe, so that -j never runs two at once.
 bench: bench-programs
 	$(if $(ROWS),$(error ROWS picks rows of one program: use bench-host or one of its kin))
 	@rm -f $(BENCH_ROWS)
-	@status=0; $(foreach name,host footprint kernels room transfers, \
+	@status=0; $(foreach name,$(BENCH_ALL_NAMES), \
 	    $(call bench_run,$(name)) || status=1;) exit $$status
 
 $(BENCH_NAMES:%=bench-%): bench-%: $(BENCH)/%
-bench-host bench-footprint bench-kernels bench-room bench-transfers:
+$(BENCH_ALL_NAMES:%=bench-%):
 	@$(call bench_run,$(@:bench-%=%),$(ROWS))
 
 bench-chart:
