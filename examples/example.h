@@ -46,21 +46,33 @@ static inline bool has_gpu(arena_t *arena)
 }
 
 /* On the backend that ARENA_BACKEND names, or else the best one. */
-static inline arena_t *create_arena(void)
+static inline arena_t *create_arena_with(unsigned flags)
 {
-    arena_t *arena = arena_create(NULL);
+    arena_options_t options;
+    memset(&options, 0, sizeof options);
+    options.flags = flags;
+    arena_t *arena = arena_create(&options);
     if (!arena && errno == ENOTSUP)
         skip(arena_last_error());
     ALLOCATED(arena);
     return arena;
 }
 
-static inline arena_t *create_gpu_arena(void)
+static inline arena_t *create_arena(void)
 {
-    arena_t *arena = create_arena();
+    return create_arena_with(0);
+}
+
+static inline arena_t *require_gpu(arena_t *arena)
+{
     if (!has_gpu(arena))
         skip(arena_backend_reason(arena));
     return arena;
+}
+
+static inline arena_t *create_gpu_arena(void)
+{
+    return require_gpu(create_arena());
 }
 
 #endif

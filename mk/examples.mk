@@ -53,8 +53,8 @@ $(EXAMPLE_OBJ)/spelling/main.o: EXTRA_FLAGS = $(if $(WITH_NVCC),-DSPELLING_GPU)
 
 FIRST_EXAMPLES := kernel_allocates void_pointers c_constructor child_kernels array_of_structs
 ifdef WITH_NVCC
-$(foreach name,kernel_allocates void_pointers array_of_structs pipeline solver kernel_malloc \
-    containers, \
+$(foreach name,kernel_allocates void_pointers array_of_structs pipeline solver time_steps \
+    kernel_malloc containers, \
     $(call example,$(name),$(EXAMPLE_OBJ)/$(name).cu.o))
 $(call example,c_constructor,$(addprefix $(EXAMPLE_OBJ)/c_constructor/,main.cu.o map.o))
 $(call example,child_kernels,$(addprefix $(EXAMPLE_OBJ)/child_kernels,.cu.o .dlink.o), \
@@ -63,7 +63,7 @@ $(EXAMPLE_OBJ)/child_kernels.cu.o: EXTRA_FLAGS = $(RELOCATABLE_FLAGS)
 $(EXAMPLE_OBJ)/kernel_malloc.cu.o: EXTRA_FLAGS = $(KERNEL_MALLOC_FLAGS)
 $(EXAMPLE_OBJ)/containers.cu.o $(EXAMPLE_OBJ)/thrust_cublas.cu.o: EXTRA_FLAGS = -std=c++17
 else
-$(foreach name,$(FIRST_EXAMPLES) pipeline solver kernel_malloc containers, \
+$(foreach name,$(FIRST_EXAMPLES) pipeline solver time_steps kernel_malloc containers, \
     $(call skip_example,$(name),nvcc))
 endif
 

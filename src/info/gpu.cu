@@ -1,5 +1,7 @@
 #include "info.h"
 
+enum { THREADS = 128 };
+
 static const char *failure_of(cudaError_t error)
 {
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
@@ -54,10 +56,27 @@ static __global__ void answer_cells(arena_t *arena, Cell *cells, int count)
         answer_cell(arena, &cells[i]);
 }
 
-const char *gpu_answer_cells(arena_t *arena, Cell *cells, int count)
+static const char *wait_for_launch(void)
 {
-    const int threads = 128;
-    answer_cells<<<(count + threads - 1) / threads, threads>>>(arena, cells, count);
     const char *failure = failure_of(cudaGetLastError());
     return failure ? failure : failure_of(cudaDeviceSynchronize());
+}
+
+const char *gpu_answer_cells(arena_t *arena, Cell *cells, int count)
+{
+    answer_cells<<<(count + THREADS - 1) / THREADS, THREADS>>>(arena, cells, count);
+    return wait_for_launch();
+}
+
+static __global__ void count_up(unsigned *numbers, size_t count)
+{
+    const size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count)
+        numbers[i]++;
+}
+
+const char *gpu_count_up(unsigned *numbers, size_t count)
+{
+    count_up<<<(unsigned)((count + THREADS - 1) / THREADS), THREADS>>>(numbers, count);
+    return wait_for_launch();
 }

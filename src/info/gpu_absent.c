@@ -22,3 +22,11 @@ const char *gpu_answer_cells(arena_t *arena, Cell *cells, int count)
     (void)count;
     return reason;
 }
+
+const char *gpu_count_up(unsigned *numbers,
+                         size_t count) /* NOLINT(readability-non-const-parameter) */
+{
+    (void)numbers;
+    (void)count;
+    return reason;
+}

@@ -28,6 +28,10 @@ static inline ARENA_BOTH_SIDES void answer_cell(arena_t *arena, Cell *cell)
 
 const char *round_trip(arena_t *arena, bool hand_over);
 
+/* The fastest of a few trips in which each side writes every byte of TIMED_BYTES. */
+enum { TIMED_BYTES = 64 << 20 };
+const char *time_round_trip(arena_t *arena, bool hand_over, double *milliseconds);
+
 /* Prints the CUDA versions, and why there is no GPU if there is none. */
 int gpu_count(void);
 
@@ -36,6 +40,9 @@ const char *gpu_select(int device);
 
 /* Runs answer_cell on every cell in a kernel, and waits. */
 const char *gpu_answer_cells(arena_t *arena, Cell *cells, int count);
+
+/* Adds 1 to each number in a kernel, and waits. */
+const char *gpu_count_up(unsigned *numbers, size_t count);
 
 #ifdef __cplusplus
 }

@@ -7,7 +7,7 @@
 
 static const char usage[] =
     "Usage: umarena-info [--help | --version]\n"
-    "Prints the GPUs and the backend each gets, and runs a round trip on each usable backend.\n"
+    "Prints the GPUs and the backend each gets, and times a round trip on each usable backend.\n"
     "With NO_MANAGED=1 in the environment it never allocates managed memory.\n"
     "The exit status is 1 if anything failed; a backend that the machine lacks is no failure.\n";
 
@@ -21,8 +21,10 @@ static void print_failure(const char *subject, const char *reason)
 
 static void print_settings(void)
 {
-    static const char *const names[] = {"ARENA_BACKEND", "ARENA_MAX_BYTES", "ARENA_KERNEL_BYTES",
-                                        "ARENA_DEBUG",   "NO_MANAGED",      "CUDA_VISIBLE_DEVICES"};
+    static const char *const names[] = {
+        "ARENA_BACKEND",   "ARENA_MAX_BYTES",     "ARENA_KERNEL_BYTES", "ARENA_DEBUG",
+        "ARENA_UNGUARDED", "ARENA_UNTRACKED",     "ARENA_INCREMENTAL",  "ARENA_UNZEROED",
+        "NO_MANAGED",      "CUDA_VISIBLE_DEVICES"};
 #ifdef UMARENA_NO_MANAGED
     puts("Built with NO_MANAGED=1");
 #endif
@@ -45,6 +47,46 @@ static void print_default_backend(void)
     arena_destroy(arena);
 }
 
+/* A small ARENA_MAX_BYTES may leave no space for the timing, which is no fault of the backend's. */
+static void print_success(const char *subject, arena_t *arena, bool hand_over)
+{
+    if (arena_backend(arena) == ARENA_HOST) {
+        printf("  %-10s round trip passed on the CPU\n", subject);
+        return;
+    }
+    double milliseconds = 0;
+    errno = 0;
+    const char *failure = time_round_trip(arena, hand_over, &milliseconds);
+    if (failure && errno != ENOMEM) {
+        print_failure(subject, failure);
+        return;
+    }
+    printf("  %-10s round trip passed with a kernel%s; ", subject,
+           hand_over ? "" : " and no hand-over");
+    if (failure)
+        printf("not timed: %s\n", failure);
+    else
+        printf("%d MiB take %.1f ms\n", TIMED_BYTES >> 20, milliseconds);
+}
+
+/* The last two lines of such an arena's report say what travels each way, and why. */
+static void print_incremental_rules(void)
+{
+    arena_t *arena =
+        arena_create(&(arena_options_t){.backend = ARENA_MIRROR, .flags = ARENA_INCREMENTAL});
+    char report[4096] = "";
+    FILE *file = arena ? fmemopen(report, sizeof report - 1, "w") : NULL;
+    const char *rules =
+        file && arena_report(arena, file) == ARENA_OK ? strstr(report, "  to device ") : NULL;
+    if (rules)
+        printf("  With ARENA_INCREMENTAL the mirror moves:\n%s", rules);
+    else
+        print_failure("mirror:", arena_last_error());
+    if (file)
+        fclose(file);
+    arena_destroy(arena);
+}
+
 /* The library itself refuses managed memory under NO_MANAGED, and gives that as the reason. */
 static bool try_backend(arena_backend_t backend, bool hand_over)
 {
@@ -60,9 +102,7 @@ static bool try_backend(arena_backend_t backend, bool hand_over)
     if (failure)
         print_failure(subject, failure);
     else
-        printf("  %-10s round trip passed %s%s\n", subject,
-               backend == ARENA_HOST ? "on the CPU" : "with a kernel",
-               hand_over ? "" : " and no hand-over");
+        print_success(subject, arena, hand_over);
     arena_destroy(arena);
     return !failure;
 }
@@ -77,8 +117,10 @@ static void try_gpu(int device)
     print_default_backend();
     if (try_backend(ARENA_MANAGED, true) && !getenv("ARENA_DEBUG"))
         try_backend(ARENA_MANAGED, false);
-    try_backend(ARENA_MIRROR, true);
+    const bool has_mirror = try_backend(ARENA_MIRROR, true);
     try_backend(ARENA_PINNED, true);
+    if (has_mirror)
+        print_incremental_rules();
 }
 
 int main(int argc, char **argv)

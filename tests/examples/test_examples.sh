@@ -57,7 +57,7 @@ ranks_agree() {
 }
 
 for name in kernel_allocates void_pointers c_constructor child_kernels array_of_structs \
-    pipeline solver kernel_malloc containers thrust_cublas; do
+    pipeline solver time_steps kernel_malloc containers thrust_cublas; do
     if built "$name"; then
         check_on_gpu "$name" passes "$name"
     fi

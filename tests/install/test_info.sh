@@ -23,6 +23,13 @@ stand_in_passes() {
     grep '^  managed: *round trip passed with a kernel and no hand-over' "$report"
 }
 
+trips_are_timed_and_the_flag_is_explained() {
+    "$info" >"$report"
+    grep -E '^  pinned: .*; 64 MiB take [0-9.]+ ms' "$report"
+    fails grep '^  mirror: *round trip' "$report" ||
+        grep -E '^  to host +(only what changed|everything, as .+)' "$report"
+}
+
 a_bad_setting_fails_by_name() {
     fails env ARENA_MAX_BYTES=plenty "$info" >"$report"
     grep 'FAILED: .*ARENA_MAX_BYTES' "$report"
@@ -39,7 +46,9 @@ check "every usable backend passes" every_usable_backend_passes
 if grep -q '^GPU 0' "$report"; then
     check "NO_MANAGED is honoured" no_managed_is_honoured
     check "the managed round trips pass on the pinned stand-in" stand_in_passes
+    check "trips are timed" trips_are_timed_and_the_flag_is_explained
 else
+    skip "trips are timed" "no GPU"
     skip "the managed round trips pass on the pinned stand-in" "no GPU"
     skip "NO_MANAGED is honoured" "no GPU"
 fi
