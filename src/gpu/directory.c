@@ -9,13 +9,13 @@
 
 /* A class with more rows than entries only wraps round. So a large heap gets an entry for every
  * second page, which keeps all tables under 2%, and a small one an entry for each. */
-enum { SMALLEST_SHIFT = 3, PAGES_LISTED_IN_FULL = 512 };
+enum { SMALLEST_SHIFT = 3, PAGES_LISTED_IN_FULL = 256 };
 
 static const char sending[] = "sending the kernels' rows";
 
 static size_t bytes_for(uint32_t shift)
 {
-    return UMA_CLASSES * sizeof(uint64_t) << shift;
+    return (((size_t)UMA_CLASSES << shift) + uma_hand_count(shift)) * sizeof(uint64_t);
 }
 
 static uint32_t fitting_shift(const uma_arena_t *arena)

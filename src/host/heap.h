@@ -29,6 +29,10 @@ void uma_note_promise(const uma_segment_t *segment, const void *block);
 /* Frees any block, or notes the mistake. A kernel's block is marked, for settling to free. */
 void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by);
 
+/* The same for addresses in one page that is not the kernels', which they have marked. Pages that
+ * this empties may stay with their shard. */
+void uma_give_for_kernels(uma_arena_t *arena, void **blocks, size_t count);
+
 /* Returns to the holes all that threads' caches, the quarantine and the shards hold free. The
  * shards then stay as they are until the arena is unlocked. */
 void uma_gather_free_blocks(uma_arena_t *arena);

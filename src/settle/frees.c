@@ -7,6 +7,7 @@
 #include "gpu/fetch.h"
 #include "host/heap.h"
 #include "host/marks.h"
+#include "host/supply.h"
 #include "pages/promised.h"
 
 /* Zeroing a record that is zero would still make it resident. */
@@ -27,6 +28,7 @@ static void end_promises(uma_arena_t *arena, const char *first, size_t bytes, ui
 /* A page that is not the kernels', where they may have freed or resized the host's blocks. */
 static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_t page)
 {
+    enum { BATCH = 256 };
     uma_record_t *record = &segment->gpu->records[page];
     const uma_unit_t *unit = &segment->units[page];
     if (record->renewed && unit->role >= UMA_SLAB_PAGE && !unit->place) {
@@ -35,12 +37,17 @@ static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_
             if (record->renewed >> slot & 1)
                 uma_end_promise(arena, uma_unit_address(unit) + slot * bytes, bytes);
     }
-    for (size_t word = 0; word < UMA_PAGE_WORDS; word++)
+    void *blocks[BATCH + 32];
+    size_t count = 0;
+    for (size_t word = 0; word < UMA_PAGE_WORDS; word++) {
         for (uint32_t marks = record->bits[word]; marks; marks &= marks - 1)
-            uma_give_block(arena,
-                           uma_page_address(segment, page) +
-                               (word * 32 + (size_t)__builtin_ctz(marks)) * UMA_GRAIN,
-                           ARENA_ON_DEVICE);
+            blocks[count++] = uma_page_address(segment, page) +
+                              (word * 32 + (size_t)__builtin_ctz(marks)) * UMA_GRAIN;
+        if (count >= BATCH || word == UMA_PAGE_WORDS - 1) {
+            uma_give_for_kernels(arena, blocks, count);
+            count = 0;
+        }
+    }
     clear_record(record);
 }
 
@@ -180,6 +187,7 @@ void uma_apply_frees(uma_arena_t *arena)
     UMA_EACH_EXTENT (pages, arena, .any = UMA_FETCHED, .none = UMA_KERNELS)
         for (size_t page = pages.first; page < pages.end; page++)
             apply_kernel_marks(arena, pages.segment, page);
+    uma_return_idle_pages(arena);
     UMA_EACH_EXTENT (marked, arena, .any = UMA_MARKED) {
         for (size_t page = marked.first; page < marked.end; page++)
             apply_host_marks(arena, uma_pages_at(marked.segment, page, 1));

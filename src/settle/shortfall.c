@@ -109,9 +109,9 @@ static void explain(const uma_arena_t *arena, char *text, size_t size)
         snprintf(text, size, "its room could not grow: %s", shortfall->refusal);
     else if (shortfall->went_unanswered)
         advise_reserving(arena,
-                         "the host gave no answer (a profiler, a debugger, exit, a cudaMemcpy() "
-                         "that held up CUDA, or no "
-                         "arena_to_device()), and the next launch gets more room",
+                         "the host gave no answer (a profiler, a debugger, exit, no "
+                         "arena_to_device(), or a cudaMemcpy() or cudaFree() that waited for the "
+                         "kernel), and the next launch gets more room",
                          text, size);
     else
         advise_reserving(

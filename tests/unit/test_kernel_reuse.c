@@ -71,6 +71,42 @@ static void pages_opened_ahead_still_serve_other_sizes(void)
     close_grid(grid);
 }
 
+enum { SEARCHERS = 8 * WARP_LANES, RESULTS = 64 };
+
+/* Each step finds a result for about one lane in eight. */
+static void collect_results(size_t thread, void *context)
+{
+    grid_t *grid = context;
+    for (size_t step = 0, found = 0; step < 8 * RESULTS; step++) {
+        uma_k_converge(~0u);
+        if (scramble(thread << 16 | step) % 8 == 0 && found < RESULTS)
+            take_block(thread * RESULTS + found++, grid);
+    }
+}
+
+static void a_divergent_warps_small_blocks_lie_together(void)
+{
+    enum { LINE = 64, BLOCKS = SEARCHERS * RESULTS };
+    grid_t *grid = open_grid(512);
+    set_sizes(grid, BLOCKS, 16);
+    const warps_options_t options = {.threads = SEARCHERS, .block_threads = SEARCHERS, .seed = 1};
+    launch_with(&options, 0, collect_results, grid);
+    assert_ok(arena_to_host(grid->arena, 0));
+    verify_on_host(grid);
+
+    size_t lines = 0;
+    for (size_t i = 0; i < BLOCKS; i++) {
+        size_t earlier = i - i % (WARP_LANES * RESULTS);
+        while ((uintptr_t)grid->blocks[earlier] / LINE != (uintptr_t)grid->blocks[i] / LINE)
+            earlier++;
+        lines += grid->blocks[i] && earlier == i;
+    }
+    const size_t bytes = count_blocks(grid) * 16;
+    assert_in_range(lines * LINE, bytes, bytes + bytes / 6);
+    assert_in_range(stats_of(grid).used_page_bytes, bytes, bytes + bytes / 8 + PAGE);
+    close_grid(grid);
+}
+
 static void runs_fill_the_room_exactly(void)
 {
     assert_room_holds(60, 3 * PAGE, 20, 20);
@@ -275,6 +311,7 @@ int main(void)
         ON_BOTH_SCHEDULERS(null_comes_only_when_every_block_is_taken),
         ON_BOTH_SCHEDULERS(no_stripe_strands_room_that_another_needs),
         ON_BOTH_SCHEDULERS(pages_opened_ahead_still_serve_other_sizes),
+        ON_BOTH_SCHEDULERS(a_divergent_warps_small_blocks_lie_together),
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),
         ON_BOTH_SCHEDULERS(a_full_heap_refuses_without_a_search),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),

@@ -46,6 +46,18 @@ uint32_t warps_thread_block(void)
     return (uint32_t)(worker->lane->thread / worker->launch->options.block_threads);
 }
 
+uint32_t warps_warp(void)
+{
+    const worker_t *worker = this_worker();
+    return (uint32_t)(worker->lane->thread % worker->launch->options.block_threads / WARP_LANES);
+}
+
+uint32_t warps_in_block(void)
+{
+    const worker_t *worker = this_worker();
+    return worker->launch->options.block_threads / WARP_LANES;
+}
+
 worker_t *warps_arrive_at(const char *site)
 {
     worker_t *worker = this_worker();

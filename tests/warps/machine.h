@@ -24,6 +24,8 @@
 
 #define uma_k_lane() warps_lane()
 #define uma_k_thread_block() warps_thread_block()
+#define uma_k_warp() warps_warp()
+#define uma_k_warps_in_block() warps_in_block()
 #define uma_k_active_lanes() warps_active_lanes(WARPS_SITE)
 #define uma_k_ballot(lanes, vote) warps_collective(WARPS_BALLOT, lanes, (vote) != 0, 0, WARPS_SITE)
 #define uma_k_shuffle(lanes, value, from)                                                          \

@@ -53,6 +53,8 @@ typedef enum { WARPS_BALLOT, WARPS_SHUFFLE, WARPS_CONVERGE, WARPS_MATCH, WARPS_O
 
 uint32_t warps_lane(void);
 uint32_t warps_thread_block(void);
+uint32_t warps_warp(void); /* within its thread block */
+uint32_t warps_in_block(void);
 
 /* `site` is a string literal that names the place in the code. */
 void warps_yield(const char *site);

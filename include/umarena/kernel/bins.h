@@ -15,7 +15,7 @@
 #ifndef UMARENA_KERNEL_BINS_H
 #define UMARENA_KERNEL_BINS_H
 
-#include "rows.h"
+#include "hands.h"
 
 /* Of the lanes whose tickets fall in one word of a bitmap, the first is the agent for all. */
 typedef struct uma_k_draw {
@@ -26,14 +26,17 @@ typedef struct uma_k_draw {
 } uma_k_draw_t;
 
 UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t lanes,
-                                   uint32_t size_class)
+                                   uint32_t size_class, int uses_hand)
 {
     uma_bin_t *bin = uma_k_own_bin(heap, rows, size_class);
     const uint32_t own = 1u << uma_k_lane(), peers = uma_k_peers(lanes, (uintptr_t)bin);
     const uint32_t rank = uma_k_count_bits(peers & (own - 1)),
                    from_here = uma_k_count_bits(peers) - rank;
-    const uint64_t first = uma_k_shuffle64(lanes, rank ? 0 : uma_k_add64(&bin->cursor, from_here),
-                                           uma_k_lowest_bit(peers));
+    uint64_t first = 0;
+    if (!rank)
+        first = uses_hand ? uma_k_draw_from_hand(heap, size_class, from_here)
+                          : uma_k_add64(&bin->cursor, from_here);
+    first = uma_k_shuffle64(lanes, first, uma_k_lowest_bit(peers));
     const uint32_t number = (uint32_t)first + rank;
 
     const uint32_t blocks = uma_class_blocks(size_class), slot = number % blocks;
@@ -109,7 +112,7 @@ UMA_K_FAST uma_k_claim_t uma_k_claim(uint32_t lanes, uma_k_draw_t draw, uint32_t
  * compiler would keep in registers. */
 UMA_K_SLOW uma_k_draw_t uma_k_draw_again(uma_heap_t *heap, uint32_t lanes, uint32_t size_class)
 {
-    return uma_k_draw(heap, uma_k_own_rows(heap), lanes, size_class);
+    return uma_k_draw(heap, uma_k_own_rows(heap), lanes, size_class, 0);
 }
 
 UMA_K_SLOW uma_k_claim_t uma_k_claim_again(uint32_t lanes, uma_k_draw_t draw, uint32_t size_class)
@@ -158,7 +161,8 @@ UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_clai
 UMA_K_FAST char *uma_k_take_small(uma_heap_t *heap, uma_k_rows_t rows, uint32_t size_class)
 {
     const uint32_t lanes = uma_k_active_lanes();
-    uma_k_draw_t draw = uma_k_draw(heap, rows, lanes, size_class);
+    uma_k_draw_t draw =
+        uma_k_draw(heap, rows, lanes, size_class, uma_k_uses_hand(rows, lanes, size_class));
     draw.record = uma_k_record_for(heap, lanes, draw, size_class % UMA_K_LACKS_A_ROW);
     UMA_FORGET(size_class);
     const uma_k_claim_t claim = uma_k_claim(lanes, draw, size_class);

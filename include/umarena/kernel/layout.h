@@ -246,6 +246,12 @@ UMA_SHARED_FUNCTION uma_group_t *uma_group(uma_heap_t *heap, size_t group)
 /* A directory entry holds a record's address below this bit, and a generation from it on. */
 enum { UMA_GENERATION_SHIFT = 48 };
 
+/* The hands of hands.h follow the directory's entries, and are cleared with them. */
+UMA_SHARED_FUNCTION uint32_t uma_hand_count(uint32_t directory_shift)
+{
+    return 32u << (directory_shift < 8 ? directory_shift : 8);
+}
+
 #include "layout_id.h"
 
 #endif

@@ -40,6 +40,17 @@ UMA_K_FAST uint32_t uma_k_thread_block(void)
     return x + y + z;
 }
 
+/* The warp's number in its thread block. */
+UMA_K_FAST uint32_t uma_k_warp(void)
+{
+    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) / 32;
+}
+
+UMA_K_FAST uint32_t uma_k_warps_in_block(void)
+{
+    return (blockDim.x * blockDim.y * blockDim.z + 31) / 32;
+}
+
 /* A number that differs between warps and from moment to moment. Nothing relies on its quality. */
 UMA_K_FAST uint32_t uma_k_chance(void)
 {
