@@ -77,7 +77,10 @@ static void scan_block(uma_arena_t *arena, char *block, const uma_page_use_t *us
 /* Free the scan's map either way. */
 static arena_status_t run_scan(uma_arena_t *arena, scan_t *scan)
 {
-    const int error = uma_process_map_read(&scan->map);
+    size_t device_heap_bytes = 0;
+    if (scan->wants_device_heap)
+        scan->cuda_error = uma_cuda.device_heap_bytes(&device_heap_bytes);
+    const int error = uma_process_map_read(&scan->map, device_heap_bytes);
     if (error)
         return uma_system_status(error, "reading /proc/self/maps");
     uma_each_block(arena, scan_block, scan);

@@ -194,6 +194,11 @@ static int place_of(const void *memory, uma_place_t *place)
     return (int)error;
 }
 
+static int device_heap_bytes(size_t *bytes)
+{
+    return (int)cudaDeviceGetLimit(bytes, cudaLimitMallocHeapSize);
+}
+
 static int copy(void *to, const void *from, size_t bytes, uma_direction_t direction,
                 arena_stream_t stream)
 {
@@ -279,6 +284,7 @@ const uma_cuda_calls_t uma_cuda = {
     .unpin = unpin,
     .identify = uma_driver_identify,
     .place_of = place_of,
+    .device_heap_bytes = device_heap_bytes,
     .copy = copy,
     .copy_batch = uma_driver_copy_batch,
     .zero = zero,

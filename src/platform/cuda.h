@@ -74,6 +74,7 @@ typedef struct uma_cuda_calls {
     /* A number that no other allocation ever has; 0 if the memory is gone. */
     int (*identify)(const void *memory, unsigned long long *identity);
     int (*place_of)(const void *memory, uma_place_t *place);
+    int (*device_heap_bytes)(size_t *bytes); /* that CUDA's own malloc has in kernels */
 
     int (*copy)(void *to, const void *from, size_t bytes, uma_direction_t direction,
                 arena_stream_t stream);

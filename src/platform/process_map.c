@@ -9,7 +9,7 @@
 #include "platform/lines.h"
 
 enum { LARGEST_STACK_GUARD = 64 << 10, GROWTH = 256 };
-enum { DEFAULT_DEVICE_HEAP = 8 << 20, LOW_DEVICE_HEAP_REACH = 32 << 20 };
+enum { DEFAULT_DEVICE_HEAP = 8 << 20, DEVICE_HEAP_LEAD = 24 << 20 };
 
 typedef struct mapping {
     uintptr_t start, end;
@@ -46,17 +46,17 @@ static bool is_of_interest(const mapping_t *mapping)
            !starts_with(mapping->path, "/dev/zero");
 }
 
-/* CUDA keeps the addresses of device memory from the host with inaccessible mappings. The default
- * heap's lies just above 2^33, among vast ones into which any pair of small integers would point,
- * so only the start of a low mapping counts. Empty if the heap cannot be here. */
-static uma_region_t where_the_device_heap_could_be(const mapping_t *mapping)
+/* CUDA keeps the addresses of device memory from the host with inaccessible mappings. The heap
+ * starts just above 2^33, in a vast one into which any pair of small integers would point, so only
+ * the start of a low mapping counts. Empty if the heap cannot be here. */
+static uma_region_t where_the_device_heap_could_be(const mapping_t *mapping, size_t heap_bytes)
 {
     uma_region_t region = {mapping->start, mapping->end, ARENA_ESCAPE_DEVICE_HEAP};
     const size_t bytes = region.end - region.start;
     if (*mapping->path || bytes < DEFAULT_DEVICE_HEAP || !(region.start >> 33))
         region.end = region.start;
-    else if (!(region.start >> 40) && bytes > LOW_DEVICE_HEAP_REACH)
-        region.end = region.start + LOW_DEVICE_HEAP_REACH;
+    else if (!(region.start >> 40) && bytes > DEVICE_HEAP_LEAD + heap_bytes)
+        region.end = region.start + DEVICE_HEAP_LEAD + heap_bytes;
     return region;
 }
 
@@ -122,6 +122,7 @@ static int classify_variables(struct dl_phdr_info *object, size_t size, void *ma
 
 typedef struct reading {
     uma_process_map_t *map;
+    size_t device_heap_bytes;
     mapping_t below; /* its path is gone */
 } reading_t;
 
@@ -134,16 +135,16 @@ static int add_mapping(char *line, void *context)
         return 0;
     const uma_region_t region =
         starts_with(mapping.permissions, "---")
-            ? where_the_device_heap_could_be(&mapping)
+            ? where_the_device_heap_could_be(&mapping, reading->device_heap_bytes)
             : (uma_region_t){mapping.start, mapping.end, kind_of(&mapping, &below)};
     return region.start == region.end || insert(reading->map, reading->map->count, region) ? 0
                                                                                            : ENOMEM;
 }
 
-int uma_process_map_read(uma_process_map_t *map)
+int uma_process_map_read(uma_process_map_t *map, size_t device_heap_bytes)
 {
     *map = (uma_process_map_t){0};
-    reading_t reading = {.map = map};
+    reading_t reading = {.map = map, .device_heap_bytes = device_heap_bytes};
     const int error = uma_for_each_line("/proc/self/maps", add_mapping, &reading);
     return error ? error : dl_iterate_phdr(classify_variables, map);
 }

@@ -16,8 +16,9 @@ typedef struct uma_process_map {
     size_t count;
 } uma_process_map_t;
 
-/* Returns an errno value. Free the map either way. */
-int uma_process_map_read(uma_process_map_t *map);
+/* Takes the size of CUDA's own heap for kernels. Returns an errno value. Free the map either way.
+ */
+int uma_process_map_read(uma_process_map_t *map, size_t device_heap_bytes);
 void uma_process_map_free(uma_process_map_t *map);
 
 /* False for an address that is unmapped, or that CUDA mapped for kernels to use. All device memory

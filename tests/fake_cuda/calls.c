@@ -50,6 +50,7 @@ static const call_t calls[] = {
     {"cudaSetDevice", 0, cudaErrorDevicesUnavailable},
     {"cudaDeviceGetAttribute", CUDA, cudaErrorUnknown},
     {"cudaDeviceReset", 0, cudaErrorUnknown},
+    {"cudaDeviceGetLimit", CUDA | CONTEXT, cudaErrorUnknown},
     {"cudaDeviceSynchronize", CUDA | CONTEXT | UNSAFE, cudaErrorUnknown},
     {"cudaStreamCreateWithFlags", CUDA | CONTEXT, cudaErrorMemoryAllocation},
     {"cudaStreamDestroy", RELEASE | CONTEXT, cudaErrorUnknown},

@@ -220,6 +220,17 @@ cudaError_t fake_get_attribute(int *value, int attribute, int device)
     }
 }
 
+static cudaError_t get_limit(size_t *value, enum cudaLimit limit)
+{
+    *value = 8 << 20;
+    return limit == cudaLimitMallocHeapSize ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaDeviceGetLimit(size_t *pValue, enum cudaLimit limit)
+{
+    return CUDA_CALL(get_limit(pValue, limit));
+}
+
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device)
 {
     return CUDA_CALL(fake_get_attribute(value, (int)attr, device));

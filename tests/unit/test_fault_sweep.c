@@ -19,7 +19,7 @@ static const char every_call[] =
     "memfd_create "
     "ftruncate "
     "pthread_create cudaHostGetDevicePointer fallocate cudaGetDeviceCount cudaGetDevice "
-    "cudaDeviceGetAttribute cudaDeviceSynchronize "
+    "cudaDeviceGetAttribute cudaDeviceGetLimit cudaDeviceSynchronize "
     "cudaStreamCreateWithFlags cudaStreamDestroy cudaStreamSynchronize cudaStreamWaitEvent "
     "cudaStreamIsCapturing cudaEventCreateWithFlags cudaEventRecord cudaEventSynchronize "
     "cudaEventDestroy cudaMalloc cudaMallocManaged cudaHostAlloc cudaHostRegister cudaFree "

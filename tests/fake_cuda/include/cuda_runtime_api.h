@@ -71,6 +71,8 @@ typedef enum cudaError {
     cudaErrorUnknown = 999
 } cudaError_t;
 
+enum cudaLimit { cudaLimitMallocHeapSize = 2 };
+
 enum cudaDeviceAttr {
     cudaDevAttrIntegrated = 18,
     cudaDevAttrCanMapHostMemory = 19,
@@ -134,6 +136,7 @@ cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device);
+cudaError_t cudaDeviceGetLimit(size_t *pValue, enum cudaLimit limit);
 cudaError_t cudaDeviceSynchronize(void);
 cudaError_t cudaDeviceReset(void);
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
