@@ -69,6 +69,21 @@ UMA_FAST_PATH bool uma_quick_push(uma_cache_t *cache, uma_caller_t caller, const
     return is_given;
 }
 
+/* A program that frees kernels' small blocks is usually reading their lists as it goes, and one
+ * warp's lists lie together (kernel/hands.h). So a free that comes near the last one asks for the
+ * lines around it, which turns a chain of misses into overlapping ones. Scattered frees ask for
+ * nothing new, and without a branch, as this one could not be predicted. */
+UMA_FAST_PATH void uma_prefetch_neighbours(uma_cache_t *cache, const void *block)
+{
+    enum { LINE = 64, NEAR = 1024 };
+    const uintptr_t address = (uintptr_t)block;
+    const uintptr_t is_near = address - cache->last_marked + NEAR < 2 * NEAR;
+    const uintptr_t centre = (address & -is_near) | ((uintptr_t)cache & (is_near - 1));
+    cache->last_marked = address;
+    for (uintptr_t distance = LINE; distance <= 4 * LINE; distance *= 2)
+        __builtin_prefetch((const void *)(centre ^ distance));
+}
+
 UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, void *block)
 {
     const ptrdiff_t thread_offset = uma_thread_offset;
@@ -79,8 +94,10 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
     if (UMA_LIKELY(size_class < UMA_CLASSES))
         return uma_quick_push(cache, caller, handle, size_class, size_class, block);
     const uint64_t marked_class = size_class - UMA_MARKED_LABELS;
-    return marked_class < UMA_CLASSES &&
-           uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
+    if (marked_class >= UMA_CLASSES)
+        return false;
+    uma_prefetch_neighbours(cache, block);
+    return uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
 }
 
 /* The size of the host's block that starts here, or 0 if there is none or finding it takes the

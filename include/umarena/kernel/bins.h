@@ -34,7 +34,7 @@ UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t
                    from_here = uma_k_count_bits(peers) - rank;
     uint64_t first = 0;
     if (!rank)
-        first = uses_hand ? uma_k_draw_from_hand(heap, size_class, from_here)
+        first = uses_hand ? uma_k_draw_from_hand(rows, &bin->cursor, size_class, from_here)
                           : uma_k_add64(&bin->cursor, from_here);
     first = uma_k_shuffle64(lanes, first, uma_k_lowest_bit(peers));
     const uint32_t number = (uint32_t)first + rank;

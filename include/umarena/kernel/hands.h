@@ -15,10 +15,12 @@ enum {
     UMA_K_CLASSES_IN_HANDS = 3, /* a larger block has a cache line to itself */
     UMA_K_SMALLEST_HAND = 16,
     UMA_K_LARGEST_HAND = 64,
-    /* A hand is one word. Its low half is the next ticket, and these fields follow. */
-    UMA_K_END_SHIFT = 32,    /* the low byte of the first ticket that it does not hold */
-    UMA_K_STREAK_SHIFT = 40, /* the tickets drawn since the tag last changed */
-    UMA_K_TAG_SHIFT = 48     /* the lap and the class */
+    /* A hand is one word. Its low half is the next ticket. Then come the low bits of the first
+     * ticket that it does not hold, the tickets drawn since the tag last changed, and the tag. */
+    UMA_K_HAND_FIELD = (1 << 10) - 1,
+    UMA_K_END_SHIFT = 32,
+    UMA_K_STREAK_SHIFT = 42,
+    UMA_K_TAG_SHIFT = 52
 };
 
 /* A small room has one stripe, and no blocks to spare. */
@@ -39,26 +41,25 @@ UMA_K_FAST uint64_t *uma_k_own_hand(uma_k_rows_t rows, uint32_t size_class)
 }
 
 /* The first of `count` consecutive tickets. */
-UMA_K_SLOW uint64_t uma_k_draw_from_hand(uma_heap_t *heap, uint32_t size_class, uint32_t count)
+UMA_K_FAST uint64_t uma_k_draw_from_hand(uma_k_rows_t rows, uint64_t *cursor, uint32_t size_class,
+                                         uint32_t count)
 {
-    const uma_k_rows_t rows = uma_k_own_rows(heap);
-    uint64_t *cursor = &uma_k_own_bin(heap, rows, size_class)->cursor;
     uint64_t *word = uma_k_own_hand(rows, size_class);
-    const uint64_t lap = uma_k_load64(cursor) >> 32;
+    const uint64_t hand = uma_k_add64(word, count), lap = uma_k_load64(cursor) >> 32;
     const uint64_t tag = (lap * UMA_K_CLASSES_IN_HANDS + size_class) << UMA_K_TAG_SHIFT;
-    const uint64_t hand = uma_k_add64(word, count);
     const int is_own = !((hand ^ tag) >> UMA_K_TAG_SHIFT);
-    const int32_t held = is_own ? (signed char)((hand >> UMA_K_END_SHIFT) - hand) : 0;
-    if (held >= (int32_t)count)
+    const uint32_t held = is_own ? ((hand >> UMA_K_END_SHIFT) - hand) & UMA_K_HAND_FIELD : 0;
+    /* It has gone below zero if other lanes are already refilling it. */
+    const int is_overdrawn = held > UMA_K_LARGEST_HAND;
+    if (held >= count && !is_overdrawn)
         return lap << 32 | (uint32_t)hand;
-    /* Below zero, other lanes are already refilling it. */
-    uint32_t streak = is_own ? hand >> UMA_K_STREAK_SHIFT & 0xFF : 0;
-    const uint32_t drawn = held < 0 || streak < UMA_K_SMALLEST_HAND ? count : streak;
+    uint32_t streak = is_own ? hand >> UMA_K_STREAK_SHIFT & UMA_K_HAND_FIELD : 0;
+    const uint32_t drawn = is_overdrawn || streak < UMA_K_SMALLEST_HAND ? count : streak;
     const uint64_t first = uma_k_add64(cursor, drawn);
     streak = streak + drawn < UMA_K_LARGEST_HAND ? streak + drawn : (uint32_t)UMA_K_LARGEST_HAND;
-    if (held >= 0)
+    if (!is_overdrawn)
         uma_k_store64(word, tag | (uint64_t)streak << UMA_K_STREAK_SHIFT |
-                                ((first + drawn) & 0xFF) << UMA_K_END_SHIFT |
+                                ((first + drawn) & UMA_K_HAND_FIELD) << UMA_K_END_SHIFT |
                                 ((uint32_t)first + count));
     return first;
 }

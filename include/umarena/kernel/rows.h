@@ -18,7 +18,7 @@ enum {
     UMA_K_ROW_IS_BUSY = 1,
     UMA_K_ROW_IS_MINE = 3, /* this lane has made it busy, and found no fresh page */
     UMA_K_PAGES_TO_SPARE = 128,
-    UMA_K_HASTY_MICROSECONDS = 50,
+    UMA_K_HASTY_MICROSECONDS = 100,
     /* Rows of the smallest classes fill faster than they open, so a scout opens them ahead: by this
      * many rows for each grain of a block, which is about the tickets that a GPU has in flight. */
     UMA_K_SCOUTED_CLASSES = 8,
@@ -82,16 +82,20 @@ UMA_K_FAST uint64_t uma_k_entry_record(uma_k_entry_t entry, uint64_t value)
 UMA_K_FAST int uma_k_lap_ends(uma_bin_t *bin, uint64_t ticket, int has_fresh)
 {
     const int64_t freed = (int64_t)uma_k_load64(&bin->freed), drawn = (uint32_t)ticket;
-    const int is_over = uma_k_load64(&bin->cursor) >> 32 != ticket >> 32;
-    const uint32_t age = uma_k_microseconds() - uma_k_load32(&bin->started);
-    const int is_hasty = has_fresh && age < UMA_K_HASTY_MICROSECONDS;
-    const int is_due = freed > 0 && drawn && freed * 6 >= (is_hasty ? 5 : 2) * drawn;
+    if (uma_k_load64(&bin->cursor) >> 32 != ticket >> 32)
+        return 1;
+    if (freed <= 0 || !drawn || freed * 3 < drawn)
+        return 0;
+    /* The clock is slow to read, so few lanes may get this far. */
+    if (has_fresh && freed * 6 < 5 * drawn &&
+        uma_k_microseconds() - uma_k_load32(&bin->started) < UMA_K_HASTY_MICROSECONDS)
+        return 0;
     const uint64_t next_lap = ((ticket >> 32) + 1) << 32;
-    if (is_due && !is_over && uma_k_max64(&bin->cursor, next_lap) < next_lap) {
+    if (uma_k_max64(&bin->cursor, next_lap) < next_lap) {
         uma_k_add64(&bin->freed, (uint64_t)-freed);
         uma_k_store32(&bin->started, uma_k_microseconds());
     }
-    return is_over || is_due;
+    return 1;
 }
 
 UMA_K_FAST uint32_t uma_k_rows_ahead(uint32_t size_class)
