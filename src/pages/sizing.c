@@ -30,12 +30,14 @@ static size_t step_to_spare_slots(const uma_arena_t *arena)
     return arena->pages->committed >> (free_slots + SLOTS_TO_A_HALVING - 1) / SLOTS_TO_A_HALVING;
 }
 
-/* Doubles what the host uses up to 64 MiB, then adds a quarter, and past 8 GiB an eighth. */
+/* Doubles what the host uses up to 64 MiB, then adds a quarter, and past 8 GiB an eighth. Each
+ * segment adds 90 microseconds to a round trip, so where little else travels it adds a half. */
 static size_t ordinary_step(const uma_arena_t *arena, size_t pages)
 {
-    enum { LARGEST_QUARTER = 16384 };
+    enum { LARGEST_SHARE = 16384 };
     const size_t used = uma_pages_by_width(arena, UMA_HOST_USED, false);
-    size_t step = uma_max(uma_min(used, LARGEST_DOUBLING_STEP), uma_min(used / 4, LARGEST_QUARTER));
+    size_t step = uma_max(uma_min(used, LARGEST_DOUBLING_STEP),
+                          uma_min(used / (arena->incremental ? 2 : 4), LARGEST_SHARE));
     step = uma_max(step, uma_max(used / 8, step_to_spare_slots(arena)));
     step = uma_max(step, uma_has_gpu(arena) ? SMALLEST_GPU_STEP : SMALLEST_HOST_STEP);
     return uma_max(step, pages);

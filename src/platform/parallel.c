@@ -1,6 +1,5 @@
 #include "platform/parallel.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -33,22 +32,29 @@ static size_t threads_for(size_t wanted)
     return threads;
 }
 
-/* They inherit a full mask, so the program's signal handlers never run on them. */
-static size_t start_threads(pthread_t *threads, size_t wanted, job_t *job)
+int uma_start_thread(pthread_t *thread, size_t stack_bytes, void *(*body)(void *), void *argument)
 {
     pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0)
-        return 0;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int error = pthread_attr_init(&attributes);
+    if (error)
+        return error;
+    if (stack_bytes)
+        pthread_attr_setstacksize(&attributes, stack_bytes);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    size_t started = 0;
-    while (started < wanted && pthread_create(&threads[started], &attributes, work, job) == 0)
-        started++;
+    error = pthread_create(thread, &attributes, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
-    return started;
+    return error;
+}
+
+void uma_join_thread(pthread_t thread)
+{
+    int cancellable;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    pthread_join(thread, NULL);
+    pthread_setcancelstate(cancellable, NULL);
 }
 
 void uma_run_in_parallel(size_t count, size_t max_threads,
@@ -57,12 +63,10 @@ void uma_run_in_parallel(size_t count, size_t max_threads,
     job_t job = {.count = count, .task = task, .context = context};
     pthread_t others[MAX_THREADS - 1];
     const size_t threads = threads_for(max_threads);
-    const size_t started = threads > 1 ? start_threads(others, threads - 1, &job) : 0;
+    size_t started = 0;
+    while (started + 1 < threads && !uma_start_thread(&others[started], STACK_BYTES, work, &job))
+        started++;
     work(&job);
-    /* A cancellation in the join would take the job from under the others. */
-    int cancellable;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    for (size_t i = 0; i < started; i++)
-        pthread_join(others[i], NULL);
-    pthread_setcancelstate(cancellable, NULL);
+    while (started)
+        uma_join_thread(others[--started]);
 }

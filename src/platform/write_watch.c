@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +15,7 @@
 
 #include "platform/lines.h"
 #include "platform/os.h"
+#include "platform/parallel.h"
 
 /* Linux's interface, spelt out as older headers lack most of it. */
 enum {
@@ -73,17 +73,6 @@ static void *read_reports(void *argument)
         (void)!read(watch->events, event, sizeof event);
     }
     return NULL;
-}
-
-/* The thread inherits a full mask, so the program's signal handlers never run on it. */
-static int start_listener(uma_write_watch_t *watch)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(&watch->listener, NULL, read_reports, watch);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
 }
 
 static int open_files(uma_write_watch_t *watch)
@@ -146,7 +135,7 @@ int uma_open_write_watch(uma_write_watch_t *watch)
     if (!error)
         error = try_out(watch);
     if (!error)
-        error = start_listener(watch);
+        error = uma_start_thread(&watch->listener, 0, read_reports, watch);
     if (error)
         close_files(watch);
     return error;

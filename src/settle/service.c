@@ -1,11 +1,11 @@
 #include "settle/service.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "gpu/loan.h"
 #include "gpu/state.h"
+#include "platform/parallel.h"
 #include "settle/grants.h"
 #include "settle/shortfall.h"
 
@@ -119,21 +119,16 @@ static void shut_down(void)
         set_attended(arena, false);
     uma_service_unlock();
     if (has_thread)
-        pthread_join(service.thread, NULL);
+        uma_join_thread(service.thread);
 }
 
-/* The thread inherits a full mask, so no signal reaches it even as it starts. */
 static int start(void)
 {
     if (service.phase == ENDED)
-        pthread_join(service.thread, NULL);
+        uma_join_thread(service.thread);
     if (!service.stops_at_exit)
         service.stops_at_exit = atexit(shut_down) == 0;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(&service.thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int error = uma_start_thread(&service.thread, 0, serve, NULL);
     service.phase = error ? ABSENT : RUNNING;
     return error;
 }
