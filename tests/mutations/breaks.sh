@@ -9,17 +9,15 @@ caught_by test_kernel_ordering a_reused_block thread
 breaking "no fence before a kernel's free" \
     $kernel/bins.h uma_k_give_small 'uma_k_release();' ''
 breaking "no fence after a kernel's claim" \
-    $kernel/search.h uma_k_claim_bits 'uma_k_acquire();' ''
+    $kernel/bins.h uma_k_claim 'uma_k_acquire();' ''
 
-caught_by test_kernel_ordering a_stolen_page thread
-breaking "no fence after stealing a page" \
-    $kernel/pool.h uma_k_finish_steal 'uma_k_acquire();' ''
+caught_by test_kernel_ordering a_free_publishes
+breaking "a freeing warp does not converge before its fence" \
+    $kernel/bins.h uma_k_give_small 'uma_k_converge(lanes);' ''
 
 caught_by test_kernel_ordering a_reused_run thread
 breaking "no fence before freeing a run" \
-    $kernel/pool.h uma_k_vacate 'uma_k_release();' ''
-breaking "no fence after taking a vacant page" \
-    $kernel/pool.h uma_k_retake_page 'uma_k_acquire();' ''
+    $kernel/sets.h uma_k_begin_transit 'uma_k_release();' ''
 
 caught_by test_threads 'exit_may_race_reset_and_destroy [HOPPER HOST]' thread
 breaking "an exiting thread returns its blocks without the lock" \
@@ -29,11 +27,11 @@ breaking "an exiting thread returns its blocks without the lock" \
 
 caught_by test_kernel_reuse never_overlap
 breaking "a claim trusts a page that has changed class" \
-    $kernel/search.h uma_k_claim_bits '(uint32_t)*tag == shape' '1'
-breaking "a page is stolen with a live block in it" \
-    $kernel/pool.h uma_k_finish_steal 'live |= uma_k_or32(' 'uma_k_or32('
+    $kernel/page_state.h uma_page_is_open 'uma_state_class(state) == size_class' 'uma_is_small(state)'
+breaking "a page is taken with a live block in it" \
+    $kernel/pages.h uma_k_take_page 'uma_page_is_free(seen)' 'uma_kind(seen) < UMA_SLAB'
 
-caught_by test_threads parked_threads
+caught_by test_threads parked_thread
 breaking "a thread's cache outlives reset" \
     src/api/lifecycle.c reset 'uma_gather_free_blocks(arena);' ''
 breaking "a thread's cache outlives destroy" \
@@ -46,52 +44,77 @@ breaking "a thread's cache stays in use after hand-over" \
 # ---- The kernels' search ----
 
 caught_by test_kernel_reuse a_run_never_covers
-breaking "a kernel's run takes the host's page between two of the pool's" \
-    $kernel/pool.h uma_k_claim_run 'heap->pool.pages[place + taken].record' 'first.record + taken'
-
-caught_by test_kernel_reuse a_run_is_found_beside
-breaking "first fit skips a run after a failed claim" \
-    $kernel/pool.h uma_k_first_fit 'place -= pages - 1;' ''
+breaking "a kernel's run takes the host's page between two of the room's" \
+    $kernel/runs.h uma_k_draw_run 'uma_k_all_are_listed_free(' '1 | uma_k_all_are_listed_free('
 
 caught_by test_kernel_reuse every_class_in_turn
-breaking "a search gives up on a locked page" \
-    $kernel/search.h uma_k_search_page 'uma_k_finish_steal(' 'if (0) uma_k_finish_steal('
+breaking "an emptied page is not listed as free" \
+    $kernel/pages.h uma_k_wanted_listings 'uma_page_is_free(state) ?' '0 ?'
 
-caught_by test_kernel_reuse one_free_ends_a_famine
+caught_by test_kernel_reuse ends_a_famine
 breaking "a free does not end a famine" \
-    $kernel/pool.h uma_k_trip_watch 'watch & 1' '0'
+    $kernel/sets.h uma_k_begin_transit '((uint64_t)1 << 32) + 1' '1'
+breaking "a free does not list its page again" \
+    $kernel/bins.h uma_k_give_small 'if (notice)' 'if (0)'
+
+caught_by test_kernel_reuse lie_together
+breaking "a warp draws no tickets ahead" \
+    $kernel/hands.h uma_k_draw_from_hand '? count : streak' '? count : count'
+
+caught_by test_kernel_slabs churning_slabs
+breaking "a slab ends with a live block in it" \
+    $kernel/slabs.h uma_k_give_to_slab 'if (!uma_claims(state))' 'if (uma_claims(state) < 2)'
+
+# ---- Growth ----
+
+caught_by test_growth 'small_blocks_outgrow_the_room [HOPPER MIRROR]'
+breaking "a new segment's tables are not cleared" \
+    $kernel/growth.h uma_k_grow 'lanes, result == UMA_K_GOT_A_SEGMENT' 'lanes, 0'
+
+caught_by test_growth_limits a_frozen_host_costs
+breaking "every thread waits for a host that does not answer" \
+    $kernel/growth.h uma_k_ask_host 'uma_k_store32(&heap->growth.limit, 0);' ''
 
 # ---- Lengths ----
 
 caught_by test_kernel_calls realloc_keeps
 breaking "a kernel's realloc copies a byte too few" \
-    $kernel/blocks.h uma_k_realloc 'held < size ? held : size' 'held < size ? held : size - !!size'
+    $kernel/resize.h uma_k_copy_for_move ': move->size;' ': move->size - !!move->size;'
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER MIRROR]'
 breaking "the host's realloc copies a byte too few" \
     src/api/alloc.c uma_resize_block 'block, uma_min(held, size)' 'block, uma_min(held - 1, size)'
 breaking "hand-over copies a byte too few" \
-    src/gpu/transfer.c range_of 'uma_extent_bytes(pages)' 'uma_extent_bytes(pages) - 1'
+    src/gpu/shipment.c uma_ship_sheets 'offset, UMA_PAGE_BYTES' 'offset, UMA_PAGE_BYTES - 1'
 
 # ---- The order of a hand-over ----
 
 breaking "pages that kernels filled are not fetched after settling" \
-    src/api/handover.c receive 'uma_fetch_used_pages(arena, stream)' 'ARENA_OK'
+    src/api/handover.c receive 'uma_fetch_used_pages(arena, owner, stream)' 'ARENA_OK'
 breaking "the arena comes back before other streams have finished" \
     src/api/handover.c receive 'uma_wait_for_other_streams(arena, &stream)' 'ARENA_OK'
 breaking "a second stream overtakes the upload" \
-    src/api/handover.c arena_to_device 'uma_order_after_transfers(state, stream)' 'ARENA_OK'
+    src/api/handover.c join 'uma_order_after_transfers(arena, stream)' 'ARENA_OK'
 breaking "the owner changes before the data has moved" \
-    src/api/handover.c arena_to_host 'status = receive(state, stream);' \
-    'status = receive(state, stream); state->owner = ARENA_ON_HOST;'
+    src/api/handover.c arena_to_host 'status = receive(state, ARENA_ON_HOST, stream);' \
+    'status = receive(state, ARENA_ON_HOST, stream); state->owner = ARENA_ON_HOST;'
 
 caught_by test_settling 'after_any_failed_settling [HOPPER MIRROR]'
 breaking "a failed upload of the kernels' state counts as done" \
-    src/gpu/upload.c uma_upload_kernel_state 'if (!status) {' '{'
+    src/gpu/upload.c uma_upload_kernel_state 'status = uma_finish_copies(' \
+    'kernels->upload_pending = false; status = uma_finish_copies('
 
 caught_by test_settling a_promise_ends
 breaking "a promise outlives a kernel's reuse of its run" \
-    src/settle/settle.c file_pages '!is_run || record->changed' '!is_run'
+    src/settle/frees.c file_pages 'is_run ? record->renewed' 'is_run ? 0'
+
+caught_by test_incremental only_the_changed_sheets
+breaking "a write of the host's is taken for none" \
+    src/backend/host_writes.c subtract 'tally->agreed[page] &= (uma_sheets_t)~bit;' ''
+
+caught_by test_late_blocks 'takes_them_along [HOPPER MIRROR]'
+breaking "the end of a trip overwrites a late block" \
+    src/gpu/transfer.c uma_fetch_used_pages ' | UMA_LATE' ''
 
 # ---- The host's heap ----
 

@@ -6,14 +6,14 @@ set -u
 
 tree=$scratch/tree
 mkdir "$tree"
-cp -R Makefile mk include src tests "$tree"
+cp -R .ci Makefile mk include src tests examples "$tree"
 
 build() {
     make -s -C "$tree" BUILD="build$sanitizer" SANITIZE="$sanitizer" CFLAGS=-O1 "$program"
 }
 
 run() {
-    TEST_ONLY=$filter timeout 300 "$tree/$program" >"$scratch/test.log" 2>&1
+    TEST_ONLY=$filter timeout 120 "$tree/$program" >"$scratch/test.log" 2>&1
 }
 
 passes_unbroken() {

@@ -156,6 +156,24 @@ static void one_free_ends_a_famine(void)
     }
 }
 
+/* The smaller class has no page of its own, and has been found barren. */
+static void a_larger_blocks_free_ends_a_famine_too(void)
+{
+    enum { CAPACITY = 4 * UMA_PAGE_BYTES / 1024 };
+    grid_t *grid = open_grid(4);
+    set_sizes(grid, CAPACITY, 1024);
+    grid->sizes[CAPACITY] = 16;
+    run_grid(grid, CAPACITY, take_block);
+    for (int round = 0; round < 3; round++)
+        run_grid(grid, CAPACITY + 1, take_block);
+    assert_null(grid->blocks[CAPACITY]);
+    run_grid(grid, 1, give_block);
+    grid->sizes[0] = 16;
+    run_grid(grid, 1, take_block);
+    assert_non_null(grid->blocks[0]);
+    close_grid(grid);
+}
+
 static void the_advised_reserve_is_enough(void)
 {
     enum { THREADS = 3000 };
@@ -315,6 +333,7 @@ int main(void)
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),
         ON_BOTH_SCHEDULERS(a_full_heap_refuses_without_a_search),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),
+        ON_BOTH_SCHEDULERS(a_larger_blocks_free_ends_a_famine_too),
         ON_BOTH_SCHEDULERS(the_advised_reserve_is_enough),
         ON_BOTH_SCHEDULERS(empty_pages_serve_every_class_in_turn),
         TEST_ON(a_run_is_found_beside_a_page_lost_to_a_rival, HOPPER, PINNED),

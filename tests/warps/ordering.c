@@ -57,8 +57,24 @@ void warps_unseen_fence(void)
     atomic_thread_fence(memory_order_seq_cst);
 }
 
+void warps_note_store(void)
+{
+    for (uint32_t i = 0; i < WARP_LANES; i++) {
+        lane_t *lane = &warps_worker->warp->lanes[i];
+        lane->ordered_after &= ~(1u << warps_lane());
+        lane->released &= ~(1u << warps_lane());
+    }
+    warps_worker->lane->ordered_after |= 1u << warps_lane();
+}
+
+uint32_t warps_released_lanes(void)
+{
+    return warps_worker->lane->released;
+}
+
 void warps_release(void)
 {
+    warps_worker->lane->released = warps_worker->lane->ordered_after;
     atomic_thread_fence(memory_order_release);
     visit(warps_worker->publisher, SWITCH_ORDERS, NULL, NULL, SWITCH_ORDERS_NOTHING);
 }

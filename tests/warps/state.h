@@ -23,6 +23,9 @@ typedef struct {
     /* Of the collective that it waits at. */
     warps_vote_t kind;
     uint32_t mask, value, from_lane, result;
+    /* The lanes whose noted stores come before this one's next step, and before its last release.
+     */
+    uint32_t ordered_after, released;
 } lane_t;
 
 /* A lane that has not ended is in exactly one of the first three masks. */

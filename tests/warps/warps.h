@@ -78,6 +78,11 @@ void warps_wait_for_host(const char *site);
 uint32_t warps_maybe_stale(const uint32_t *word, uint32_t value);
 uint64_t warps_maybe_stale64(const uint64_t *word, uint64_t value);
 
+/* Among a warp's lanes only a convergence orders memory; votes and shuffles do not. The second
+ * gives the lanes whose noted stores this one's last release has covered. */
+void warps_note_store(void);
+uint32_t warps_released_lanes(void);
+
 void warps_before_write(const void *word);
 void warps_after_read(const void *word);
 void warps_acquire(void);
