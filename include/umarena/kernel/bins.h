@@ -21,9 +21,17 @@
 typedef struct uma_k_draw {
     uint64_t ticket;
     uint64_t record; /* what the row's entry held */
-    uint32_t wanted; /* the bits that this lane sets as an agent */
-    uint32_t seat;   /* the block's slot, times 32, plus the agent's lane */
+    /* One register: the block's slot, the blocks that this lane claims as an agent, and its agent's
+     * lane. */
+    uint32_t seat;
 } uma_k_draw_t;
+
+enum { UMA_K_SEAT_CLAIM = 32, UMA_K_SEAT_SLOT = 64 * UMA_K_SEAT_CLAIM };
+
+UMA_K_FAST uint32_t uma_k_claims_of(uma_k_draw_t draw)
+{
+    return draw.seat % UMA_K_SEAT_SLOT / UMA_K_SEAT_CLAIM;
+}
 
 UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t lanes,
                                    uint32_t size_class, int uses_hand)
@@ -45,15 +53,16 @@ UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t
         slot == 31 && rank >= 16 && number >= blocks && size_class < UMA_K_SCOUTED_CLASSES;
     const uint32_t ahead = is_scout ? uma_k_rows_ahead(size_class) : 0;
 
-    uma_k_draw_t draw = {first >> 32 << 32 | number, UMA_K_DRAW_AGAIN, 0, slot * 32};
+    uma_k_draw_t draw = {first >> 32 << 32 | number, UMA_K_DRAW_AGAIN, slot * UMA_K_SEAT_SLOT};
     if (is_agent || is_scout) {
         const uma_k_entry_t entry = uma_k_row_entry(rows, size_class, number / blocks + ahead);
         draw.record = uma_k_entry_record(entry, uma_k_load64(entry.word));
     }
     draw.seat += uma_k_highest_bit(uma_k_ballot(lanes, is_agent) & peers & (own | (own - 1)));
-    UMA_FORGET(draw.seat);
     if (is_agent)
-        draw.wanted = (~0u >> (32 - from_here) << slot % 32) & uma_word_mask(blocks, slot / 32);
+        draw.seat += UMA_K_SEAT_CLAIM * uma_k_count_bits((~0u >> (32 - from_here) << slot % 32) &
+                                                         uma_word_mask(blocks, slot / 32));
+    UMA_FORGET(draw.seat);
     return draw;
 }
 
@@ -66,12 +75,13 @@ UMA_K_FAST uint64_t uma_k_record_for(uma_heap_t *heap, uint32_t lanes, uma_k_dra
     if (uma_k_ballot(lanes, record <= UMA_K_ROW_IS_BUSY)) {
         if (!record)
             record = uma_k_open_row(heap, uma_k_class_of_effort(effort), draw.ticket,
-                                    draw.wanted ? need : UMA_K_SOON);
+                                    uma_k_claims_of(draw) ? need : UMA_K_SOON);
         if (record == UMA_K_ROW_IS_MINE)
             record = uma_k_fill_row(heap, uma_k_class_of_effort(effort), draw.ticket);
         /* This warp's own rows are all open before any of its lanes waits. */
         uma_k_converge(lanes);
-        if (draw.wanted && record == UMA_K_ROW_IS_BUSY)
+        UMA_FORGET(draw.seat);
+        if (uma_k_claims_of(draw) && record == UMA_K_ROW_IS_BUSY)
             record = uma_k_await_row(heap, uma_k_class_of_effort(effort), draw.ticket);
         uma_k_converge(lanes);
     }
@@ -86,15 +96,16 @@ typedef struct uma_k_claim {
 
 UMA_K_FAST uma_k_claim_t uma_k_claim(uint32_t lanes, uma_k_draw_t draw, uint32_t size_class)
 {
-    const uint32_t slot = draw.seat / 32, agent = draw.seat % 32,
-                   claims = uma_k_count_bits(draw.wanted);
+    const uint32_t slot = draw.seat / UMA_K_SEAT_SLOT, agent = draw.seat % UMA_K_SEAT_CLAIM,
+                   claims = uma_k_claims_of(draw);
     uma_k_claim_t claim = {0, 0, 0};
     uint32_t won = 0;
     if (claims && draw.record > UMA_K_DRAW_AGAIN) {
         uma_record_t *page = (uma_record_t *)(uintptr_t)draw.record;
         claim.state = uma_k_add64(&page->state, claims);
+        const uint32_t wanted = ~0u >> (32 - claims) << slot % 32;
         if (claim.state & UMA_CHANGED && uma_page_is_open(claim.state + claims - 1, size_class))
-            won = ~uma_k_or32(&page->bits[slot / 32], draw.wanted) & draw.wanted;
+            won = ~uma_k_or32(&page->bits[slot / 32], wanted) & wanted;
         uma_k_acquire();
     }
     uma_k_converge(lanes);
@@ -130,31 +141,38 @@ UMA_K_FAST uint32_t uma_k_after_miss(uint32_t effort, uint64_t record)
     return effort + (record == UMA_K_NO_PAGE ? UMA_K_LACKS_A_ROW : 0);
 }
 
-/* For lanes whose first tickets have missed. A block of UMA_K_DRAW_AGAIN stands for no ticket yet.
- */
+/* For lanes of which some have missed with their first tickets. A block of UMA_K_DRAW_AGAIN stands
+ * for no ticket yet. They all leave together: lanes that parted here would stay apart for the rest
+ * of their caller's loop, and share no more atomics. */
 UMA_K_SLOW char *uma_k_keep_trying(uma_heap_t *heap, uint32_t effort, uma_k_claim_t claim,
                                    uint64_t ticket)
 {
+    enum { REFUSED = 1 };
     UMA_ROLLED
-    for (uint32_t lanes = uma_k_active_lanes();;) {
-        uint64_t outcome = claim.block;
-        if (!outcome) {
+    for (const uint32_t lanes = uma_k_active_lanes();;) {
+        if (!claim.block) {
             effort = uma_k_after_miss(effort, claim.record);
-            outcome = claim.record > UMA_K_DRAW_AGAIN
-                          ? uma_k_settle_claim(heap, (uma_record_t *)(uintptr_t)claim.record,
-                                               claim.state, uma_k_class_of_effort(effort), ticket)
-                          : (uint64_t)UMA_K_DRAW_AGAIN;
-            outcome = uma_k_search(heap, &effort, outcome);
+            const uint64_t outcome =
+                claim.record > UMA_K_DRAW_AGAIN
+                    ? uma_k_settle_claim(heap, (uma_record_t *)(uintptr_t)claim.record, claim.state,
+                                         uma_k_class_of_effort(effort), ticket)
+                    : (uint64_t)UMA_K_DRAW_AGAIN;
+            claim.block = uma_k_search(heap, &effort, outcome);
         }
-        lanes = uma_k_ballot(lanes, outcome == UMA_K_DRAW_AGAIN);
-        if (!outcome && !(effort & UMA_K_IS_QUIET))
+        if (!claim.block && !(effort & UMA_K_IS_QUIET))
             uma_k_report_failure(heap, uma_class_bytes(uma_k_class_of_effort(effort)));
-        if (outcome != UMA_K_DRAW_AGAIN)
-            return (char *)(uintptr_t)outcome;
-        uma_k_draw_t draw = uma_k_draw_again(heap, lanes, uma_k_class_of_effort(effort));
-        draw.record = uma_k_record_for(heap, lanes, draw, effort);
-        claim = uma_k_claim_again(lanes, draw, uma_k_class_of_effort(effort));
-        ticket = draw.ticket;
+        if (!claim.block)
+            claim.block = REFUSED;
+        const uint32_t drawing = uma_k_ballot(lanes, claim.block == UMA_K_DRAW_AGAIN);
+        if (!drawing)
+            return (char *)(uintptr_t)(claim.block & ~(uint64_t)REFUSED);
+        claim.record = claim.state = ticket = 0;
+        if (claim.block == UMA_K_DRAW_AGAIN) {
+            uma_k_draw_t draw = uma_k_draw_again(heap, drawing, uma_k_class_of_effort(effort));
+            draw.record = uma_k_record_for(heap, drawing, draw, effort);
+            claim = uma_k_claim_again(drawing, draw, uma_k_class_of_effort(effort));
+            ticket = draw.ticket;
+        }
     }
 }
 
@@ -166,8 +184,9 @@ UMA_K_FAST char *uma_k_take_small(uma_heap_t *heap, uma_k_rows_t rows, uint32_t 
     draw.record = uma_k_record_for(heap, lanes, draw, size_class % UMA_K_LACKS_A_ROW);
     UMA_FORGET(size_class);
     const uma_k_claim_t claim = uma_k_claim(lanes, draw, size_class);
-    return claim.block ? (char *)(uintptr_t)claim.block
-                       : uma_k_keep_trying(heap, size_class, claim, draw.ticket);
+    return uma_k_ballot(lanes, !claim.block)
+               ? uma_k_keep_trying(heap, size_class, claim, draw.ticket)
+               : (char *)(uintptr_t)claim.block;
 }
 
 /* All of `lanes` clear their blocks' bits. */
