@@ -17,7 +17,6 @@
 #include "host/late.h"
 #include "pages/growth.h"
 #include "pages/promised.h"
-#include "platform/parallel.h"
 #include "settle/service.h"
 #include "settle/settle.h"
 #include "settle/shortfall.h"
@@ -55,32 +54,10 @@ static arena_status_t undo(uma_arena_t *arena, arena_status_t status)
     return uma_restore_views(arena, status);
 }
 
-/* A failure shows when uma_set_views tries again. */
-static void *open_device_view(void *arena)
-{
-    uma_set_device_view(arena, UMA_FULL_ACCESS);
-    return NULL;
-}
-
-/* Where little travels, no copy hides the 45 microseconds that each segment's device view takes to
- * open. So a thread opens them while this one looks for the host's writes. */
-static arena_status_t send_used_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
-{
-    enum { SEGMENTS_WORTH_A_THREAD = 6 };
-    pthread_t opener;
-    const bool has_opener = arena->gpu->tracker.has_watch && owner == ARENA_ON_DEVICE &&
-                            arena->guarded && arena->slot_count >= SEGMENTS_WORTH_A_THREAD &&
-                            !uma_start_thread(&opener, 0, open_device_view, arena);
-    const arena_status_t status = uma_send_used_pages(arena, owner, stream);
-    if (has_opener)
-        uma_join_thread(opener);
-    return status;
-}
-
 static arena_status_t send_pages(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
     if (arena->owner == ARENA_ON_HOST)
-        return send_used_pages(arena, owner, stream);
+        return uma_send_used_pages(arena, owner, stream);
     arena_status_t status = uma_arrange_duplicates(arena, owner);
     if (!status)
         status = uma_send_late_pages(arena, stream);
@@ -288,6 +265,8 @@ arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
         status = finish_in_place(call.arena, fetch_news_and_settle(call.arena, refill));
     if (!status)
         status = uma_release_surplus(call.arena);
+    if (!status)
+        uma_update_service(call.arena);
     return uma_end(&call, status ? status : uma_report_kernel_failures(call.arena));
 }
 

@@ -49,8 +49,8 @@ static void choose_safeguards(uma_arena_t *arena, unsigned flags)
     arena->guarded =
         arena->enforces_ownership && arena->backend->host_view_closes && !(flags & ARENA_UNGUARDED);
     arena->tracked = may_track && uma_sanitizer_is_running();
-    arena->described = may_track && backend->kernel_sanitizer_sees &&
-                       uma_nvtx.sanitizer_is_attached && uma_nvtx.sanitizer_is_attached();
+    arena->is_sanitized = uma_nvtx.sanitizer_is_attached && uma_nvtx.sanitizer_is_attached();
+    arena->described = may_track && backend->kernel_sanitizer_sees && arena->is_sanitized;
     arena->inspected = arena->debug || arena->tracked || arena->described;
 
     /* There, writing a trailer while any kernel runs would crash the host. */
@@ -164,6 +164,7 @@ static void dismantle(uma_arena_t *arena)
         uma_cuda.wait_for_stream(arena->gpu->streams.own);
     uma_end_all_promises(arena);
     uma_release_all_segments(arena, context);
+    uma_release_standbys(&arena->gpu->standbys, context);
     uma_unlock(arena);
     if (arena->handle)
         uma_unregister(arena);

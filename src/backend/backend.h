@@ -39,7 +39,8 @@ typedef struct uma_memory {
     /* Of `base`: 0, or a power of two up to UMA_MAX_SEGMENT_ALIGNMENT. `base` is never aligned to
      * less than UMA_SEGMENT_ALIGNMENT. Managed and pinned memory take this much extra. */
     size_t alignment;
-    bool is_awaited; /* by a running kernel: see virtual_memory.h */
+    bool is_awaited;               /* by a running kernel: see virtual_memory.h */
+    struct uma_standbys *standbys; /* what managed memory may come from then */
     char *base;
     uma_virtual_memory_t awaited; /* pinned memory that was made for such a kernel */
     union {

@@ -62,7 +62,8 @@ typedef struct uma_arena {
     bool bare_launches;      /* kernels may run without a hand-over */
     bool enforces_ownership; /* the host must not allocate while the GPU owns it */
     bool tracked;            /* by ASan or valgrind */
-    bool described;          /* to compute-sanitizer */
+    bool is_sanitized;       /* compute-sanitizer watches its kernels */
+    bool described;          /* to that tool */
     bool inspected;          /* every block goes through debug/redzones.c */
     uint32_t seal_flags;     /* uma_seal_flag_t values */
     char title[96];          /* how messages name it */

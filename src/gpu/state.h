@@ -2,6 +2,7 @@
 #ifndef UMA_GPU_STATE_H
 #define UMA_GPU_STATE_H
 
+#include "backend/standby.h"
 #include "backend/tracker.h"
 #include "core/arena.h"
 
@@ -89,10 +90,11 @@ typedef struct uma_streams {
 typedef struct uma_gpu_state {
     uma_kernels_t kernels;
     uma_streams_t streams;
-    uma_tracker_t tracker; /* zero but for a mirror with ARENA_INCREMENTAL */
-    _Atomic int loan;      /* gpu/loan.h */
-    bool views_are_stale;  /* from a settling until the views are next set */
-    unsigned advice;       /* for later growth: one bit for each arena_advice_t in force */
+    uma_tracker_t tracker;   /* zero but for a mirror with ARENA_INCREMENTAL */
+    uma_standbys_t standbys; /* empty but for managed memory */
+    _Atomic int loan;        /* gpu/loan.h */
+    bool views_are_stale;    /* from a settling until the views are next set */
+    unsigned advice;         /* for later growth: one bit for each arena_advice_t in force */
     uint32_t trips;
     size_t bytes_to_device, bytes_to_host;
     char fault_text[256];

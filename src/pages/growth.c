@@ -108,6 +108,7 @@ static arena_status_t add_segment(uma_arena_t *arena, size_t slot, size_t pages,
         return status;
     segment->slot = slot;
     segment->memory.is_awaited = turn != 0;
+    segment->memory.standbys = &arena->gpu->standbys;
     segment->shortest_run = wish.is_wide ? wish.pages / UMA_WIDE_SHARE : 0;
     segment->memory.alignment = wish.alignment << UMA_PAGE_SHIFT;
     status = arena->backend->acquire(&segment->memory);

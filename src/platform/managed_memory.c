@@ -1,6 +1,7 @@
 #include "platform/managed_memory.h"
 
 #include <cuda_runtime_api.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,7 +104,9 @@ static int abandon(void *address, size_t bytes, arena_stream_t stream)
 #endif
 }
 
-const uma_managed_calls_t uma_managed = {.allocate = allocate,
+const uma_managed_calls_t uma_managed = {.standby_count = SIZE_MAX,
+                                         .standby_bytes = (size_t)1 << 30,
+                                         .allocate = allocate,
                                          .release = release,
                                          .prefetch = prefetch,
                                          .advise = advise,

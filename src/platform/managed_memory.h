@@ -15,6 +15,7 @@ const char *uma_managed_stand_in(void);
 
 /* These return a cudaError_t, and run with the arena's GPU current. */
 typedef struct uma_managed_calls {
+    size_t standby_count, standby_bytes; /* the most: see backend/standby.h */
     int (*allocate)(void **memory, size_t bytes);
     int (*release)(void *memory);
     int (*prefetch)(const void *address, size_t bytes, arena_side_t side, int device,

@@ -1,6 +1,5 @@
 #include "settle/grants.h"
 
-#include "debug/shadow.h"
 #include "gpu/scope.h"
 #include "gpu/spans.h"
 #include "gpu/summaries.h"
@@ -17,11 +16,12 @@ enum { SMALLEST_STEP = 512, LARGEST_DOUBLING = 2048, LARGEST_HALF = 16384 };
 
 static const uma_filter_t grantable = {.none = UMA_TAKEN | UMA_JUST_FREED};
 
-/* Without concurrent access the host may not so much as make managed memory while a kernel runs. */
+/* Without concurrent access the host may not so much as make managed memory while a kernel runs.
+ * compute-sanitizer ends a kernel that touches memory made after its launch. */
 bool uma_room_can_grow(const uma_arena_t *arena)
 {
     return arena->gpu->kernels.device_mailbox && !arena->pages->room_is_fixed &&
-           (!arena->backend->migrates || arena->choice.gpu.concurrent);
+           !arena->is_sanitized && (!arena->backend->migrates || arena->choice.gpu.concurrent);
 }
 
 static uint64_t open_request(const uma_mailbox_t *mailbox)
@@ -70,8 +70,6 @@ static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_
     uma_add_to_room(arena, hole, pages);
     uma_note_listed(pages);
     uma_close_to_host(pages);
-    if (arena->described)
-        uma_describe_whole(pages.segment);
     grant->stretches[grant->stretch_count++] = uma_stretch_of(pages);
     return ARENA_OK;
 }

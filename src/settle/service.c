@@ -161,6 +161,8 @@ void uma_update_service(uma_arena_t *arena)
         uma_stop_watching(arena);
         return;
     }
+    if (arena->backend->migrates)
+        uma_stock_standbys(&arena->gpu->standbys, arena->max_bytes);
     uma_service_lock();
     if (!arena->settle->is_watched) {
         arena->settle->next_watched = service.watched;

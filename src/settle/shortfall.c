@@ -113,6 +113,11 @@ static void explain(const uma_arena_t *arena, char *text, size_t size)
                          "arena_to_device(), or a cudaMemcpy() or cudaFree() that waited for the "
                          "kernel), and the next launch gets more room",
                          text, size);
+    else if (arena->is_sanitized)
+        advise_reserving(
+            arena,
+            "under compute-sanitizer its room grows only between launches, and the next gets more",
+            text, size);
     else
         advise_reserving(
             arena,

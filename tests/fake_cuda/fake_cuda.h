@@ -56,7 +56,8 @@ typedef struct {
     fake_gpu_t gpus[FAKE_MAX_GPUS];
     size_t pinnable_bytes; /* for cudaHostAlloc and cudaHostRegister together */
     /* So much of each allocation is all FAKE_DIRT; 4 MiB by default. To keep large ones cheap, the
-     * rest of the first GiB is dirty only in the first 4 KiB of every 64 KiB. */
+     * rest is dirty only in the first 4 KiB of every 64 KiB. One over 1 GiB is dirty only in that
+     * way, and only so far. */
     size_t dirty_bytes;
     bool eager; /* work runs as soon as it is queued, unless a stalled stream holds it up */
     /* A copy to or from a device address uses the host's memory if the host has mapped some there.

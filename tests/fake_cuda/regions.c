@@ -77,10 +77,11 @@ char *fake_dirty_storage(size_t bytes)
     if (storage == MAP_FAILED)
         return NULL;
     madvise(storage, bytes, MADV_DONTFORK);
-    const size_t solid = bytes < fake.machine.dirty_bytes ? bytes : fake.machine.dirty_bytes;
+    const size_t head = bytes < fake.machine.dirty_bytes ? bytes : fake.machine.dirty_bytes;
+    const bool is_vast = bytes > (size_t)1 << 30;
+    const size_t solid = is_vast ? 0 : head, end = is_vast ? head : bytes;
     memset(storage, FAKE_DIRT, solid);
-    for (size_t at = round_up(solid, REGION_ALIGNMENT); at < bytes && at < (size_t)1 << 30;
-         at += REGION_ALIGNMENT)
+    for (size_t at = round_up(solid, REGION_ALIGNMENT); at < end; at += REGION_ALIGNMENT)
         memset(storage + at, FAKE_DIRT, HOST_PAGE);
     return storage;
 }

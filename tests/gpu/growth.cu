@@ -216,16 +216,18 @@ GPU_TEST(the_room_grows_during_cuda_free, EVERYWHERE | GROWS)
     assert_cuda(cudaMalloc(&buffer, 16 * MIB));
     const Lists lists = start_growing_soon();
     assert_cuda(cudaFree(buffer));
-    assert_cuda(cudaDeviceSynchronize());
-    /* Managed memory comes only from a call that cudaFree holds up, so there the wait may end. */
-    const arena_status_t status = arena_sync(lists.arena, 0);
-    if (status && arena_backend(lists.arena) == ARENA_MANAGED) {
-        assert_int_equal(status, ARENA_ERR_KERNEL_OUT_OF_MEMORY);
-        require(strstr(arena_last_error(), "cudaFree()"));
-        return;
-    }
-    assert_ok(status);
     expect_lists(lists);
+}
+
+GPU_TEST(the_room_grows_during_cuda_memcpy, EVERYWHERE | GROWS)
+{
+    void *buffer = NULL;
+    int result = 0;
+    assert_cuda(cudaMalloc(&buffer, sizeof result));
+    const Lists lists = start_growing_soon();
+    assert_cuda(cudaMemcpy(&result, buffer, sizeof result, cudaMemcpyDeviceToHost));
+    expect_lists(lists);
+    assert_cuda(cudaFree(buffer));
 }
 
 static __device__ int newcomers_backend;

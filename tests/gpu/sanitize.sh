@@ -9,7 +9,7 @@ if [ -n "$no_sanitizer" ]; then
     exit 77
 fi
 export GPU_TEST_SCALE="${GPU_TEST_SCALE:-64}" GPU_TEST_FAULTS=0
-# The tool may keep the library's thread from answering a kernel that waits for room.
+# Under the tool a room grows only between launches.
 export GPU_TEST_GROWTH=0 SOAK_MAY_NOT_GROW=1
 
 # variant_is_clean PROGRAM ARGUMENT...

@@ -58,7 +58,10 @@ static int abandon(void *address, size_t bytes, arena_stream_t stream)
     return stream ? hint_status(address, bytes, 0) : cudaErrorInvalidValue;
 }
 
-const uma_managed_calls_t uma_managed = {.allocate = allocate,
+/* Here a standby is real memory, and slow to make. */
+const uma_managed_calls_t uma_managed = {.standby_count = 2,
+                                         .standby_bytes = 72 << 20,
+                                         .allocate = allocate,
                                          .release = release,
                                          .prefetch = prefetch,
                                          .advise = advise,

@@ -422,9 +422,34 @@ static void reserving_saves_the_wait_and_does_not_stop_growth(void)
     end_batch(batch);
 }
 
+static void managed_memory_for_a_waiting_kernel_is_made_before_its_launch(void)
+{
+    batch_t *batch = queue_growth(0);
+    fake_fail_call("cudaMallocManaged", 0, 0);
+    assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
+    assert_null(fake_stop_failing());
+    const size_t calls = fake_calls("cudaMallocManaged");
+    assert_ok(arena_sync(batch->arena, 0));
+    assert_true(fake_calls("cudaMallocManaged") > calls);
+    end_growth(batch, 0);
+    assert_int_equal(fake_resources().managed_allocations, 0);
+}
+
+static void without_standbys_managed_memory_is_made_meanwhile(void)
+{
+    batch_t *batch = overflowing_batch(growing_arena(), RUN_BYTES);
+    fake_fail_call("cudaMallocManaged", 0, 0);
+    assert_ok(arena_to_device(batch->arena, 0));
+    assert_non_null(fake_stop_failing());
+    launch_action(batch, ALLOCATE, 0);
+    end_growth(batch, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST_ON(managed_memory_for_a_waiting_kernel_is_made_before_its_launch, HOPPER, AUTO),
+        TEST_ON(without_standbys_managed_memory_is_made_meanwhile, HOPPER, AUTO),
         WHEREVER_IT_GROWS(small_blocks_outgrow_the_room),
         WHEREVER_IT_GROWS(runs_outgrow_the_room),
         TEST_ON(runs_outgrow_the_room, KEPLER, PINNED),

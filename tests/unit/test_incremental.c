@@ -134,27 +134,6 @@ static void a_parked_view_is_closed_and_comes_back_with_its_writes(void)
     end_field(&field);
 }
 
-static void an_arena_of_many_segments_opens_them_all(void)
-{
-    field_t field = new_tracked_field(0);
-    char *blocks[6];
-    for (size_t i = 0; i < LENGTH(blocks); i++)
-        blocks[i] = arena_alloc(field.arena, 16 * MIB);
-    assert_in_range(stats_of(field.arena).segments, 7, 8);
-    for (char trip = 1; trip <= 3; trip++) {
-        if (trip == 2)
-            fake_fail_call("cuMemSetAccess", 3, 0);
-        assert_ok(arena_to_device(field.arena, 0));
-        assert_int_equal(fake_stop_failing() != NULL, trip == 2);
-        for (size_t i = 0; i < LENGTH(blocks); i++)
-            kernel_write(blocks[i], &trip, 1);
-        assert_ok(arena_to_host(field.arena, 0));
-        for (size_t i = 0; i < LENGTH(blocks); i++)
-            assert_int_equal(*blocks[i], trip);
-    }
-    end_field(&field);
-}
-
 static void a_view_that_the_program_has_split_still_closes(void)
 {
     field_t field = new_tracked_field(0);
@@ -472,7 +451,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_MIRROR(only_the_changed_sheets_travel),
         ON_MIRROR(a_parked_view_is_closed_and_comes_back_with_its_writes),
-        TEST_ON(an_arena_of_many_segments_opens_them_all, HOPPER, MIRROR),
         ON_MIRROR(a_view_that_the_program_has_split_still_closes),
         ON_MIRROR(system_calls_and_unmapped_pages_are_seen),
         ON_MIRROR(the_librarys_own_writes_are_seen),

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "errands.h"
+#include "growth.h"
 #include "platform/nvtx.h"
 #include "sanitizers/nvtx_tool.h"
 
@@ -197,6 +198,17 @@ static void only_a_tracked_pinned_arena_is_described(void)
     finish(arena);
 }
 
+static void under_the_sanitizer_the_room_grows_between_launches(void)
+{
+    arena_destroy(create_watched(0));
+    batch_t *batch = new_batch(growing_arena(), 1, 12 * MIB);
+    assert_refused(fill_gaps(batch, (warps_options_t){.seed = 1}), ARENA_ERR_KERNEL_OUT_OF_MEMORY,
+                   "compute-sanitizer");
+    assert_ok(fill_gaps(batch, (warps_options_t){.seed = 1}));
+    assert_int_equal(stats_of(batch->arena).kernel_wait_microseconds, 0);
+    end_batch(batch);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -207,6 +219,7 @@ int main(void)
         TEST_ON(regions_follow_frees_and_resizes, HOPPER, PINNED),
         TEST_ON(what_kernels_allocate_is_never_reported, HOPPER, PINNED),
         TEST_ON(a_block_made_while_the_gpu_is_the_owner_is_not_reported, HOPPER, PINNED),
+        ON_GPU_BACKENDS(under_the_sanitizer_the_room_grows_between_launches),
         ON_EACH_BACKEND(only_a_tracked_pinned_arena_is_described),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
