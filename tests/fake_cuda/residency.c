@@ -12,6 +12,7 @@
 #include "internal.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -95,15 +96,22 @@ static void touch(const region_t *region, size_t index, unsigned side, bool writ
             bring(region, i, side, false);
 }
 
-static bool is_mapped(int page_map, const char *address)
+static bool is_mapped(const uint64_t *entries)
 {
-    uint64_t entries[PAGE / HOST_PAGE], any = 0;
-    if (pread(page_map, entries, sizeof entries,
-              (off_t)((uintptr_t)address / HOST_PAGE * sizeof *entries)) != sizeof entries)
-        fake_die("/proc/self/pagemap", "cannot be read");
-    for (size_t i = 0; i < COUNT_OF(entries); i++)
+    uint64_t any = 0;
+    for (size_t i = 0; i < PAGE / HOST_PAGE; i++)
         any |= entries[i];
     return any >> 63;
+}
+
+static uint64_t *read_page_map(int page_map, const region_t *region)
+{
+    const size_t bytes = page_count(region) * (PAGE / HOST_PAGE) * sizeof(uint64_t);
+    uint64_t *entries = fake_zeroed(bytes);
+    if (pread(page_map, entries, bytes,
+              (off_t)((uintptr_t)region->span / HOST_PAGE * sizeof *entries)) != (ssize_t)bytes)
+        fake_die("/proc/self/pagemap", "cannot be read");
+    return entries;
 }
 
 void fake_note_touches(int location)
@@ -114,12 +122,14 @@ void fake_note_touches(int location)
     for (const region_t *region = fake_regions; region; region = region->next) {
         if (!region->residency)
             continue;
+        uint64_t *entries = read_page_map(page_map, region);
         for (size_t i = 0; i < page_count(region); i++) {
             const page_t *page = &region->residency[i];
-            if (is_mapped(page_map, region->span + i * PAGE))
+            if (is_mapped(entries + i * (PAGE / HOST_PAGE)))
                 touch(region, i, side_of(location),
                       page->is_read_mostly && page->checksum != checksum_of(region, i));
         }
+        free(entries);
         madvise(region->span, region->span_bytes, MADV_DONTNEED);
     }
     close(page_map);
