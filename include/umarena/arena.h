@@ -9,6 +9,7 @@
  *     arena_destroy(a);
  *
  * Ownership: an arena belongs to the host or to the GPU, and only the owner touches its blocks.
+ * While it is shared, both read and neither writes.
  *
  * Threads: any number may allocate and free at once, and ask for stats or a check meanwhile. Calls
  * marked "exclusive" need the caller's other threads to have stopped using that arena.
@@ -112,7 +113,7 @@ typedef enum arena_flag {
 typedef struct arena_options {
     arena_backend_t backend;
     size_t max_bytes;    /* default: the GPU's memory, or the host's for host and pinned arenas */
-    size_t kernel_bytes; /* free room kept for kernels; default 32 MiB, or max_bytes / 4 if less */
+    size_t kernel_bytes; /* a fixed room for kernels; by default it grows inside a launch */
     unsigned flags;      /* arena_flag_t values, or-ed */
     const char *name;    /* copied; appears in messages and reports */
     size_t spare[8];     /* must be zero */
@@ -183,8 +184,8 @@ int arena_device(arena_t *arena);
 /* ---- Blocks (host and kernels) ----
  *
  * On the host, failure sets errno: ENOMEM, EINVAL, EBUSY while the GPU owns a mirror or a debug
- * arena, or EIO. A kernel cannot grow the arena: it gets NULL, and the next arena_to_host or
- * arena_sync says how much to reserve. */
+ * arena, or EIO. A kernel's room grows while it waits, unless kernel_bytes is set. If it gets NULL,
+ * the next arena_to_host or arena_sync says why. */
 
 /* Aligned to 16. Size 0 gives a unique pointer. */
 ARENA_BOTH_SIDES void *arena_alloc(arena_t *arena, size_t size);
@@ -247,7 +248,8 @@ arena_status_t arena_share(arena_t *arena, arena_stream_t stream);
 arena_status_t arena_sync(arena_t *arena, arena_stream_t stream);
 
 /* Exclusive. Raises kernel_bytes to `bytes`; a smaller figure changes nothing. Waits for the
- * arena's kernels, and takes the room at once so that failure shows here. */
+ * arena's kernels, and takes the room at once so that failure shows here. A growing room needs no
+ * such call, which only saves kernels the wait. */
 arena_status_t arena_reserve(arena_t *arena, size_t bytes);
 
 /* Copies bytes out of the owner's copy into host memory, and waits. */
@@ -282,7 +284,8 @@ arena_status_t arena_promise(arena_t *arena, const void *block, arena_promise_t 
  *
  * libc's signatures, for libraries that take allocator hooks. They allocate from the calling
  * thread's arena and free a block of any arena or of libc. umarena_realloc moves a libc block into
- * the arena. */
+ * the arena. While the GPU owns or shares it they still work, and their blocks are the host's until
+ * the next hand-over. */
 void *umarena_malloc(size_t size);
 void *umarena_calloc(size_t count, size_t size);
 void *umarena_realloc(void *block, size_t size);
