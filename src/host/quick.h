@@ -70,18 +70,13 @@ UMA_FAST_PATH bool uma_quick_push(uma_cache_t *cache, uma_caller_t caller, const
 }
 
 /* A program that frees kernels' small blocks is usually reading their lists as it goes, and one
- * warp's lists lie together (kernel/hands.h). So a free that comes near the last one asks for the
- * lines around it, which turns a chain of misses into overlapping ones. Scattered frees ask for
- * nothing new, and without a branch, as this one could not be predicted. */
-UMA_FAST_PATH void uma_prefetch_neighbours(uma_cache_t *cache, const void *block)
+ * warp's lists lie together (kernel/hands.h). Asking for the lines around a block turns a chain of
+ * misses into overlapping ones, and costs a scattered free about a nanosecond. */
+UMA_FAST_PATH void uma_prefetch_neighbours(const void *block)
 {
-    enum { LINE = 64, NEAR = 1024 };
-    const uintptr_t address = (uintptr_t)block;
-    const uintptr_t is_near = address - cache->last_marked + NEAR < 2 * NEAR;
-    const uintptr_t centre = (address & -is_near) | ((uintptr_t)cache & (is_near - 1));
-    cache->last_marked = address;
-    for (uintptr_t distance = LINE; distance <= 4 * LINE; distance *= 2)
-        __builtin_prefetch((const void *)(centre ^ distance));
+    enum { LINE = 64, FARTHEST = 4 * LINE };
+    for (uintptr_t distance = LINE; distance <= FARTHEST; distance *= 2)
+        __builtin_prefetch((const void *)((uintptr_t)block ^ distance));
 }
 
 UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, void *block)
@@ -96,7 +91,7 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
     const uint64_t marked_class = size_class - UMA_MARKED_LABELS;
     if (marked_class >= UMA_CLASSES)
         return false;
-    uma_prefetch_neighbours(cache, block);
+    uma_prefetch_neighbours(block);
     return uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
 }
 

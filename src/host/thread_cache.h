@@ -34,7 +34,6 @@ typedef struct uma_cache {
     uma_arena_t *arena;
     uma_stack_t stacks[UMA_STACKS];
 
-    uintptr_t last_marked; /* only its thread uses this */
     size_t stray_bytes;
     uma_shard_t *shard;
     bool is_resident; /* in that shard */
