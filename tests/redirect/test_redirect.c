@@ -19,7 +19,7 @@ void free_aligned_sized(void *block, size_t alignment, size_t size);
 int __asprintf_chk(char **result, int fortify, const char *format, ...);
 int __vasprintf_chk(char **result, int fortify, const char *format, va_list arguments);
 
-enum { MAX_BYTES = 8 << 20 };
+enum { MAX_BYTES = 64 << 20 };
 
 /* Volatile, or the compiler rejects the calls that pass it. */
 static const volatile size_t largest = SIZE_MAX;

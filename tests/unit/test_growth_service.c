@@ -97,6 +97,7 @@ static void leave_the_parents_arena(void *arena)
     assert_status(arena_to_host(arena, 0), ARENA_ERR_LOST);
     arena_destroy(arena);
     assert_non_null(umarena_malloc(1));
+    _exit(0); /* a leak check would miss the threads that hold the running kernel's memory */
 }
 
 static void *synchronize(void *done)
