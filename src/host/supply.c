@@ -167,11 +167,13 @@ static bool has_open_units(uma_shard_t *shard, uint32_t size_class, size_t count
     return !count;
 }
 
-/* Only the holder of the arena's lock ever has two shards locked. */
+/* Only the holder of the arena's lock ever has two shards locked, so any order would do. A fixed
+ * one keeps ThreadSanitizer from warning the program. */
 static void move_open_units(uma_shard_t *from, uma_shard_t *to, uint32_t size_class)
 {
-    uma_lock_shard(from);
-    uma_mutex_lock_beside_equals(&to->lock);
+    const bool from_is_first = from->number < to->number;
+    uma_lock_shard(from_is_first ? from : to);
+    uma_mutex_lock_beside_equals(from_is_first ? &to->lock : &from->lock);
     while (from->lists[size_class].open)
         uma_move_unit(from->lists[size_class].open, from, to);
     uma_unlock_shard(to);

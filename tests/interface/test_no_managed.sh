@@ -11,7 +11,7 @@ uses_managed_memory() {
 }
 
 nothing_built_uses_it() {
-    [ -f "$BUILD/obj/src/redirect.o" ]
+    [ -f "$BUILD/obj/src/libc/redirect.o" ]
     fails uses_managed_memory "$BUILD/obj" "$BUILD/libumarena.a"
 }
 

@@ -249,6 +249,7 @@ static void pass_a_message(size_t thread, void *context)
     trial_t *trial = context;
     uma_k_acquire();
     uma_k_release();
+    uma_k_converge(all_lanes); /* the sanitizer would credit one lane's late fence to its warp */
     if (thread == 0) {
         /* So the reader is another warp on another OS thread. */
         while (uma_k_load64(&trial->flag) != 1)
