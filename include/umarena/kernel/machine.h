@@ -15,10 +15,12 @@
  * its whole depth to every kernel. Called through a pointer, it saves the caller's on the stack
  * instead. That costs time, in it and in all that it calls, so it is for rare paths. Also, a kernel
  * is then charged for the largest function in its file whose address is taken. */
+extern "C++" { /* a program may include arena.h within extern "C" */
 template <typename function_t> UMA_K_FAST function_t *uma_k_apart(function_t *function)
 {
     asm volatile("" : "+l"(function));
     return function;
+}
 }
 
 /* ---- Lanes. `lanes` names the lanes that make the call together. Reading a register is
