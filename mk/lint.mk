@@ -61,7 +61,8 @@ TIDY_CUDA_FLAGS = -x cuda --cuda-path=$(CUDA_HOME) --cuda-host-only -Wno-unknown
 LINTED_HEADERS := .clang-tidy $(shell find include src tests examples -name '*.h' -o -name '*.hpp' \
     -o -name '*.cuh')
 
-# No plain object is built from this file.
+# No plain object is built from these files.
+$(call objects,.ci/print_sheet_kernel.c): EXTRA_FLAGS = -Isrc
 $(call objects,tests/redirect/old_style.c): EXTRA_FLAGS = -std=c89 -U_GNU_SOURCE -w
 
 $(BUILD)/obj/%.o: %.c $(SETTINGS_FILE)

@@ -31,7 +31,7 @@ static arena_status_t copy_on_host(uma_arena_t *arena, const copy_t *copy)
     const arena_status_t status = closed ? uma_open_host_view(arena) : ARENA_OK;
     if (!status && copy->destination)
         memmove(copy->destination, copy->address, copy->size);
-    else if (!status)
+    else if (!status && copy->source)
         memmove(uma_first_piece(copy->address, 1).address, copy->source, copy->size);
     return closed ? uma_restore_views(arena, status) : status;
 }

@@ -29,7 +29,8 @@ static void subtract(size_t offset, size_t bytes, void *context)
     for (size_t sheet = offset / UMA_SHEET_BYTES; sheet < end; sheet++) {
         const size_t page = sheet / UMA_PAGE_SHEETS;
         const uma_sheets_t bit = (uma_sheets_t)(1u << sheet % UMA_PAGE_SHEETS);
-        tally->tracts[page / UMA_TRACT_PAGES].changed += (tally->agreed[page] & bit) != 0;
+        if (tally->agreed[page] & bit)
+            tally->tracts[page / UMA_TRACT_PAGES].changed++;
         tally->agreed[page] &= (uma_sheets_t)~bit;
     }
 }
@@ -52,7 +53,8 @@ static bool scan(const uma_tracker_t *tracker, const uma_memory_t *memory,
 {
     for (size_t i = first; i < end; i++)
         tracts[i].changed = 0;
-    tally_t tally = {tracts + first, agreed + first * UMA_TRACT_PAGES};
+    uma_sheets_t *first_agreed = agreed + first * UMA_TRACT_PAGES;
+    tally_t tally = {tracts + first, first_agreed};
     if (uma_take_writes(&tracker->watch, address_of(memory, first),
                         (end - first) * UMA_HUGE_PAGE_BYTES, subtract, &tally))
         return false;
@@ -80,7 +82,8 @@ void uma_subtract_host_writes(const uma_tracker_t *tracker, const uma_memory_t *
                (end - first) * UMA_TRACT_PAGES * sizeof *agreed);
         for (size_t i = first; i < end; i++) {
             tracts[i].is_armed = false;
-            tracts[i].rest -= tracts[i].rest != 0;
+            if (tracts[i].rest)
+                tracts[i].rest--;
         }
     }
 }

@@ -48,10 +48,12 @@ static bool enlarge(uma_shipment_t *shipment)
 
 static void add_range(uma_shipment_t *shipment, size_t offset, size_t bytes)
 {
-    uma_range_t *last = shipment->count ? &shipment->ranges[shipment->count - 1] : NULL;
-    if (last && last->offset + last->bytes == offset) {
-        last->bytes += bytes;
-        return;
+    if (shipment->count) {
+        uma_range_t *last = &shipment->ranges[shipment->count - 1];
+        if (last->offset + last->bytes == offset) {
+            last->bytes += bytes;
+            return;
+        }
     }
     if (shipment->count == shipment->capacity && !enlarge(shipment))
         dispatch(shipment);

@@ -194,6 +194,7 @@ arena_status_t uma_withdraw_span(uma_segment_t *segment)
     return uma_cuda_status(error, "releasing a segment");
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes it */
 static void raise_to(size_t *bound, size_t least)
 {
     size_t seen = __atomic_load_n(bound, __ATOMIC_RELAXED);

@@ -14,7 +14,7 @@ typedef struct uma_table_chunk {
     size_t used_bytes, users;
 } chunk_t;
 
-static arena_status_t open_chunk(const uma_arena_t *arena, size_t bytes)
+static arena_status_t open_chunk(const uma_arena_t *arena, size_t bytes, chunk_t **opened)
 {
     chunk_t *chunk = calloc(1, sizeof *chunk);
     if (!chunk)
@@ -24,7 +24,7 @@ static arena_status_t open_chunk(const uma_arena_t *arena, size_t bytes)
     if (error)
         free(chunk);
     else
-        arena->gpu->kernels.open_chunk = chunk;
+        *opened = arena->gpu->kernels.open_chunk = chunk;
     return uma_cuda_status(error, allocating);
 }
 
@@ -33,13 +33,13 @@ arena_status_t uma_allocate_tables(uma_segment_t *segment, size_t bytes, void **
     const uma_arena_t *arena = segment->arena;
     if (!segment->memory.is_awaited || !arena->choice.gpu.virtual_memory)
         return uma_cuda_status(uma_cuda.allocate(tables, bytes), allocating);
-    chunk_t *const *open = &arena->gpu->kernels.open_chunk;
-    if (!*open || (*open)->used_bytes + bytes > (*open)->memory.bytes) {
-        const arena_status_t status = open_chunk(arena, bytes);
-        if (status)
-            return status;
-    }
-    chunk_t *chunk = segment->gpu->chunk = *open;
+    chunk_t *chunk = arena->gpu->kernels.open_chunk;
+    if (chunk && chunk->used_bytes + bytes > chunk->memory.bytes)
+        chunk = NULL;
+    const arena_status_t status = chunk ? ARENA_OK : open_chunk(arena, bytes, &chunk);
+    if (!chunk)
+        return status;
+    segment->gpu->chunk = chunk;
     *tables = chunk->memory.address + chunk->used_bytes;
     chunk->used_bytes += uma_round_up(bytes, TABLE_ALIGNMENT);
     chunk->users++;

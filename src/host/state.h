@@ -29,7 +29,7 @@ typedef struct uma_host_state {
 } uma_host_state_t;
 
 #define UMA_EACH_SHARD(shard, arena)                                                               \
-    for (uma_shard_t *const *link = (arena)->host->shards + UMA_COMMON_SHARD, *shard;              \
-         link < (arena)->host->shards + (arena)->host->shard_end && (shard = *link); link++)
+    for (uma_shard_t *const *link = (arena)->host->shards + UMA_COMMON_SHARD, *(shard);            \
+         link < (arena)->host->shards + (arena)->host->shard_end && ((shard) = *link); link++)
 
 #endif

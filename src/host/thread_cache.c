@@ -27,7 +27,7 @@ enum {
 static void *no_slots[1];
 
 #define EACH_CACHE(cache, arena)                                                                   \
-    for (uma_cache_t *cache = cache_of((arena)->cache_keys); cache;                                \
+    for (uma_cache_t * (cache) = cache_of((arena)->cache_keys); (cache);                           \
          (cache) = cache_of((cache)->key.next))
 
 static uma_cache_t *cache_of(uma_cache_key_t *key)

@@ -67,7 +67,7 @@ bool uma_next_page_use(const uma_arena_t *arena, uma_page_use_t *use)
         if (!adjacent && !uma_next_extent(arena, candidates, &next))
             return false;
         *use = use_of(next.segment, adjacent ? next.end : next.first);
-    } while (!use->blocks);
+    } while (!use->blocks || !use->block_bytes);
     return true;
 }
 

@@ -23,8 +23,8 @@ const char *gpu_answer_cells(arena_t *arena, Cell *cells, int count)
     return reason;
 }
 
-const char *gpu_count_up(unsigned *numbers,
-                         size_t count) /* NOLINT(readability-non-const-parameter) */
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+const char *gpu_count_up(unsigned *numbers, size_t count)
 {
     (void)numbers;
     (void)count;

@@ -52,8 +52,9 @@ GPU_TEST(one_changed_bit_anywhere_travels, EVERYWHERE)
 
 static __global__ void swap_words(uint32_t *field)
 {
-    uint32_t *sheet = field + thread_number() * SHEET / sizeof *field;
-    const size_t other = 1 + thread_number() % (SHEET / sizeof *field - 1);
+    const size_t words = SHEET / sizeof *field;
+    uint32_t *sheet = field + thread_number() * words;
+    const size_t other = 1 + thread_number() % (words - 1);
     const uint32_t first = sheet[0];
     sheet[0] = sheet[other];
     sheet[other] = first;

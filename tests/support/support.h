@@ -84,7 +84,7 @@ arena_backend_t test_backend(void);
 /* Use this in place of cmocka's skip(). A NO_MANAGED build skips ARENA_MANAGED tests by itself. */
 _Noreturn void skip_because(const char *reason);
 
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define LENGTH(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 
 /* Makes an arena or fails the test. A backend left at zero is the test's. */
 arena_t *create_arena(const arena_options_t *options);

@@ -187,7 +187,7 @@ static void verify_and_free_kernel(size_t thread, void *context)
     uma_k_free(errand->arena, errand->block);
 }
 
-static void assert_kernel_frees(arena_t *arena, char *block, size_t size)
+static void assert_kernel_frees(arena_t *arena, void *block, size_t size)
 {
     errand_t errand = {arena, block, size, false};
     assert_ok(arena_to_device(arena, 0));

@@ -10,7 +10,7 @@ static const size_t sizes[] = {1, 48, 5000, 20481, 40 * KIB, 300 * KIB, 4 * MIB 
 
 /* Each of these enforces ownership on the test's backend. */
 #define FOR_EACH_KIND(flags)                                                                       \
-    for (unsigned kind = test_backend() == ARENA_MIRROR ? 0 : 3, flags = 0;                        \
+    for (unsigned kind = test_backend() == ARENA_MIRROR ? 0 : 3, (flags) = 0;                      \
          kind < LENGTH(kinds) && ((flags) = kinds[kind], true); kind++)
 
 static const unsigned kinds[] = {0, ARENA_INCREMENTAL, ARENA_UNGUARDED, ARENA_DEBUG,

@@ -55,11 +55,10 @@ UMA_K_FAST size_t uma_k_block_bytes(const uma_heap_t *heap, const void *block)
         state = uma_k_bit_is_set(record, offset / UMA_GRAIN)
                     ? 0
                     : uma_state_of_shape(uma_k_load32(&span->host_shapes[place]));
-    else if (uma_is_slab(state) &&
-             !uma_k_bit_is_set(record - uma_place_in_slab(state), uma_slot_in_slab(state, offset)))
-        state = 0;
-    else if (uma_is_small(state) &&
-             !uma_k_bit_is_set(record, uma_blocks_in(uma_state_class(state), offset)))
+    else if ((uma_is_slab(state) && !uma_k_bit_is_set(record - uma_place_in_slab(state),
+                                                      uma_slot_in_slab(state, offset))) ||
+             (uma_is_small(state) &&
+              !uma_k_bit_is_set(record, uma_blocks_in(uma_state_class(state), offset))))
         state = 0;
     return uma_block_bytes(state, offset);
 }

@@ -147,7 +147,7 @@ double run_arenas(const job_t *job)
         fill_slot(&jobs[i], &slots[i], SMALLEST, 0);
     }
     const double start = bench_now_ms();
-    for (size_t round = 0; round < SMALL_STEPS / count; round++) {
+    for (size_t round = 0; (round + 1) * count <= SMALL_STEPS; round++) {
         for (size_t i = 0; i < count; i++) {
             empty_slot(&jobs[i], &slots[i]);
             fill_slot(&jobs[i], &slots[i], SMALLEST, (uint32_t)round);

@@ -104,7 +104,8 @@ static double table_bytes_of(arena_t *arena)
     if (!report)
         contestant_fail("no temporary file for the report: is /tmp writable?");
     require_ok(arena_report(arena, report));
-    rewind(report);
+    if (fseek(report, 0, SEEK_SET) != 0)
+        contestant_fail("the report cannot be read back");
 
     char line[LINE_BYTES], figure[LINE_BYTES] = "";
     while (fgets(line, sizeof line, report) && sscanf(line, " tables %255[0-9,]", figure) != 1) {

@@ -43,6 +43,7 @@ struct Heap {
 
 Heap build(unsigned flags)
 {
+    /* NOLINTNEXTLINE(bugprone-random-generator-seed,cert-*): every run does the same work */
     Heap heap = {create_arena(ARENA_MIRROR, flags), {}, NULL, std::minstd_rand(1), 0};
     Node *last = NULL;
     for (size_t i = 0; i < SHEETS * NODES_IN_SHEET; i++) {

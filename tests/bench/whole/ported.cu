@@ -42,6 +42,7 @@ uint64_t tree_ported(const job_t *job)
         LAUNCH(find_all, job->queries)(root, *job, centres, hits);
         require_ok(arena_to_host(arena, 0));
         for (int query = 0; query < job->queries; query++)
+            /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the kernel wrote it */
             checksum += read_and_free(hits[query], query);
     }
     free_tree(root);
