@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "platform/managed_memory.h"
+#include "platform/os.h"
 
 /* Or a program with thousands of arenas would run out of mappings. */
 enum { MOST_IN_A_PROCESS = 8 * UMA_MAX_STANDBYS };
@@ -15,7 +16,7 @@ void uma_stock_standbys(uma_standbys_t *standbys, size_t largest)
         largest = uma_managed.standby_bytes;
     standbys->bytes = largest + UMA_SEGMENT_ALIGNMENT;
     while (standbys->count < UMA_MAX_STANDBYS && standbys->count < uma_managed.standby_count &&
-           standbys_in_process < MOST_IN_A_PROCESS &&
+           standbys_in_process < MOST_IN_A_PROCESS && !uma_os_limits_addresses() &&
            !uma_managed.allocate(&standbys->allocations[standbys->count], standbys->bytes)) {
         standbys->count++;
         standbys_in_process++;

@@ -16,7 +16,8 @@ typedef struct uma_standbys {
     size_t bytes; /* of each */
 } uma_standbys_t;
 
-/* Makes up the number, as far as it can, for segments of at most `largest` bytes. */
+/* Makes up the number, as far as it can, for segments of at most `largest` bytes. It makes
+ * none where addresses are scarce. */
 void uma_stock_standbys(uma_standbys_t *standbys, size_t largest);
 
 /* An allocation of at least `bytes`, now the caller's, or NULL. */

@@ -44,4 +44,7 @@ size_t uma_os_memory_bytes(void);
  */
 size_t uma_os_spare_bytes(void);
 
+/* As under `ulimit -v`. */
+bool uma_os_limits_addresses(void);
+
 #endif

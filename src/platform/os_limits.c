@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "platform/lines.h"
@@ -110,4 +111,10 @@ size_t uma_os_spare_bytes(void)
 {
     const size_t kibibytes = read_figure("/proc", "meminfo", "MemAvailable:");
     return within_groups((bound_t){kibibytes ? kibibytes << 10 : SIZE_MAX, true});
+}
+
+bool uma_os_limits_addresses(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }

@@ -258,6 +258,15 @@ static void an_arena_lives_within_a_gibibyte_of_addresses(void)
     check_and_destroy(arena);
 }
 
+static void scarce_addresses_are_not_spent_on_standbys(void)
+{
+    set_limit(RLIMIT_AS, process_bytes("VmSize") + 16 * GIB);
+    arena_t *arena = plain_arena(.name = "ulimit -v");
+    assert_ok(arena_to_device(arena, 0));
+    assert_int_equal(fake_resources().managed_allocations, stats_of(arena).segments);
+    arena_destroy(arena);
+}
+
 static void thousands_of_arenas_need_no_descriptor_and_one_thread_key(void)
 {
     enum { MANY = 5000 };
@@ -456,6 +465,7 @@ int main(void)
         TEST_ON(a_full_gpu_gives_null_and_leaves_the_blocks_whole, MAXWELL, MANAGED),
         TEST_ON(a_reserve_that_the_gpu_cannot_meet_keeps_none_of_its_segments, MAXWELL, MIRROR),
         ON_EACH_BACKEND(an_arena_lives_within_a_gibibyte_of_addresses),
+        TEST_ON(scarce_addresses_are_not_spent_on_standbys, HOPPER, MANAGED),
         TEST_ON(thousands_of_arenas_need_no_descriptor_and_one_thread_key, HOPPER, HOST),
         TEST_ON(thousands_of_arenas_need_no_descriptor_and_one_thread_key, HOPPER, MIRROR),
         TEST_ON(growth_without_a_free_descriptor_names_the_limit, HOPPER, MIRROR),
