@@ -3,12 +3,18 @@
 #define UMA_BACKEND_BACKEND_H
 
 #include <stdint.h>
+#include <umarena/kernel/sizes.h>
 
 #include "backend/virtual_memory.h"
 #include "platform/cuda.h"
 #include "platform/memfd.h"
 
 enum { UMA_SEGMENT_ALIGNMENT = 2 << 20, UMA_MAX_SEGMENT_ALIGNMENT = 1 << 30, UMA_MAX_BACKINGS = 8 };
+
+/* A tract is the range of one huge page, and of one block of the managed driver's. */
+enum { UMA_TRACT_PAGES = UMA_HUGE_PAGE_BYTES >> UMA_PAGE_SHIFT };
+_Static_assert(UMA_TRACT_PAGES == 32, "a tract's pages fill a word");
+_Static_assert((int)UMA_HUGE_PAGE_BYTES == (int)UMA_SEGMENT_ALIGNMENT, "segments start on a tract");
 
 /* One piece of device memory. */
 typedef struct uma_backing {

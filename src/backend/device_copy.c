@@ -54,11 +54,9 @@ int uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old, bool is_w
     uma_mirror_t *mirror = &memory->mirror;
     const int device = memory->gpu->device;
     size_t granularity = 0;
-    int error = uma_cuda.granularity(device, &granularity);
+    int error = uma_mapping_granularity(device, &granularity);
     if (error)
         return error;
-    if (granularity < UMA_SEGMENT_ALIGNMENT)
-        granularity = UMA_SEGMENT_ALIGNMENT;
     const size_t view_unit = is_wide ? UMA_GIANT_PAGE_BYTES : granularity;
     const size_t alignment = uma_round_up(uma_alignment_of(memory), view_unit);
     mirror->view_bytes = uma_round_up(memory->bytes, view_unit);

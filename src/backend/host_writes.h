@@ -10,8 +10,6 @@
 #include "backend/sheet_kernel.h"
 #include "backend/tracker.h"
 
-enum { UMA_TRACT_PAGES = UMA_HUGE_PAGE_BYTES >> UMA_PAGE_SHIFT };
-
 typedef struct uma_tract_watch {
     bool is_armed;      /* each sheet is protected, or else will be listed as written */
     bool travels;       /* it has a page in the current transfer */

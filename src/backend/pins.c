@@ -18,7 +18,6 @@
 #include "platform/parallel.h"
 
 enum {
-    TRACT_PAGES = UMA_HUGE_PAGE_BYTES >> UMA_PAGE_SHIFT,
     /* A resident tract with this many travelling pages is worth the copy into a huge page: closing
      * the host's view would otherwise take longer than moving them. */
     BUSY_PAGES = 4,
@@ -41,8 +40,6 @@ typedef enum set {
 typedef struct uma_tract {
     uint32_t in[SETS];
 } tract_t;
-
-_Static_assert(TRACT_PAGES == 32, "a tract's pages fill a word");
 
 static const uint32_t all_pages = UINT32_MAX;
 
@@ -68,20 +65,20 @@ static size_t end_page(uma_range_t range)
 
 static size_t next_tract(size_t page)
 {
-    return (page / TRACT_PAGES + 1) * TRACT_PAGES;
+    return (page / UMA_TRACT_PAGES + 1) * UMA_TRACT_PAGES;
 }
 
 /* The pages from `page` to `end` that lie in the tract of `page`. */
 static uint32_t mask_of(size_t page, size_t end)
 {
-    const uint32_t from_page = all_pages << page % TRACT_PAGES;
-    return end >= next_tract(page) ? from_page : from_page & ~(all_pages << end % TRACT_PAGES);
+    const uint32_t from_page = all_pages << page % UMA_TRACT_PAGES;
+    return end >= next_tract(page) ? from_page : from_page & ~(all_pages << end % UMA_TRACT_PAGES);
 }
 
 static void assign(tract_t *tracts, set_t set, size_t page, size_t end, bool member)
 {
     for (; page < end; page = next_tract(page)) {
-        uint32_t *word = &tracts[page / TRACT_PAGES].in[set];
+        uint32_t *word = &tracts[page / UMA_TRACT_PAGES].in[set];
         *word = member ? *word | mask_of(page, end) : *word & ~mask_of(page, end);
     }
 }
@@ -90,17 +87,17 @@ static void assign(tract_t *tracts, set_t set, size_t page, size_t end, bool mem
 static size_t find(const tract_t *tracts, set_t set, bool member, size_t page, size_t end)
 {
     for (; page < end; page = next_tract(page)) {
-        const uint32_t word = tracts[page / TRACT_PAGES].in[set];
+        const uint32_t word = tracts[page / UMA_TRACT_PAGES].in[set];
         const uint32_t found = (member ? word : ~word) & mask_of(page, end);
         if (found)
-            return page - page % TRACT_PAGES + (size_t)__builtin_ctz(found);
+            return page - page % UMA_TRACT_PAGES + (size_t)__builtin_ctz(found);
     }
     return end;
 }
 
 static bool is_in(const tract_t *tracts, set_t set, size_t page)
 {
-    return tracts[page / TRACT_PAGES].in[set] >> page % TRACT_PAGES & 1;
+    return tracts[page / UMA_TRACT_PAGES].in[set] >> page % UMA_TRACT_PAGES & 1;
 }
 
 /* Where the pin or the gap that holds `page` ends, or `end` if that is sooner. */
@@ -108,10 +105,10 @@ static size_t border_after(const tract_t *tracts, size_t page, size_t end)
 {
     const bool pinned = is_in(tracts, PINNED, page);
     for (page++; page < end; page = next_tract(page)) {
-        const uint32_t *in = tracts[page / TRACT_PAGES].in;
+        const uint32_t *in = tracts[page / UMA_TRACT_PAGES].in;
         const uint32_t borders = (in[PIN_STARTS] | (pinned ? ~in[PINNED] : 0)) & mask_of(page, end);
         if (borders)
-            return page - page % TRACT_PAGES + (size_t)__builtin_ctz(borders);
+            return page - page % UMA_TRACT_PAGES + (size_t)__builtin_ctz(borders);
     }
     return end;
 }
@@ -132,7 +129,7 @@ uint32_t uma_pinned_pages(const uma_mirror_t *mirror, size_t tract)
 size_t uma_count_small_pages(const uma_mirror_t *mirror)
 {
     size_t pages = 0;
-    for (size_t tract = 0; tract < page_count(mirror) / TRACT_PAGES; tract++)
+    for (size_t tract = 0; tract < page_count(mirror) / UMA_TRACT_PAGES; tract++)
         if (!mirror->tracts[tract].in[HUGE])
             pages += (size_t)__builtin_popcount(mirror->tracts[tract].in[TRAVELLED]);
     return pages;
@@ -153,13 +150,13 @@ static bool should_be_huge(const uma_mirror_t *mirror, size_t tract)
         return false;
     return in[TO_PIN] == all_pages ||
            (__builtin_popcount(in[TRAVELLED]) >= BUSY_PAGES &&
-            uma_memfd_is_resident(address_of(mirror, tract * TRACT_PAGES)));
+            uma_memfd_is_resident(address_of(mirror, tract * UMA_TRACT_PAGES)));
 }
 
 static void fill_tract(const uma_mirror_t *mirror, size_t tract)
 {
-    size_t page = tract * TRACT_PAGES;
-    const size_t end = page + TRACT_PAGES;
+    size_t page = tract * UMA_TRACT_PAGES;
+    const size_t end = page + UMA_TRACT_PAGES;
     if (should_be_huge(mirror, tract) && uma_memfd_make_huge(address_of(mirror, page))) {
         mirror->tracts[tract].in[HUGE] = all_pages;
         return;
@@ -199,7 +196,7 @@ static bool note_travel(tract_t *tracts, uma_range_t range)
     uint32_t lacking = 0;
     for (size_t page = first_page(range), end = end_page(range); page < end;
          page = next_tract(page)) {
-        uint32_t *in = tracts[page / TRACT_PAGES].in;
+        uint32_t *in = tracts[page / UMA_TRACT_PAGES].in;
         const uint32_t pages = mask_of(page, end), unpinned = pages & ~in[PINNED];
         in[TO_PIN] |= unpinned;
         in[NEWCOMER] |= unpinned & ~in[TRAVELLED];
@@ -213,7 +210,7 @@ static bool note_travel(tract_t *tracts, uma_range_t range)
 static bool is_dense(const tract_t *tracts, size_t tract)
 {
     const uint32_t travelled = tracts[tract].in[TRAVELLED];
-    return __builtin_popcount(travelled) >= TRACT_PAGES / 2 ||
+    return __builtin_popcount(travelled) >= UMA_TRACT_PAGES / 2 ||
            (tract && tracts[tract - 1].in[TRAVELLED] == all_pages && travelled & 1);
 }
 
@@ -224,7 +221,7 @@ static uint32_t bridges(const tract_t *tract)
     int allowed = 2 * __builtin_popcount(tract->in[TRAVELLED]) - __builtin_popcount(taken);
     uint32_t chosen = 0;
     for (int length = 1; length <= allowed; length++)
-        for (int page = 1; page + length < TRACT_PAGES && length <= allowed; page++) {
+        for (int page = 1; page + length < UMA_TRACT_PAGES && length <= allowed; page++) {
             const uint32_t gap = ((1u << length) - 1) << page, banks = (gap << 1 | gap >> 1) & ~gap;
             if (gap & (taken | tract->in[TRIMMED]) || banks & ~tract->in[TO_PIN])
                 continue;
@@ -263,8 +260,8 @@ bool uma_pin_ranges(uma_mirror_t *mirror, const uma_range_t *ranges, size_t coun
         if (!note_travel(tracts, ranges[i]))
             continue;
         if (!end)
-            first = first_page(ranges[i]) / TRACT_PAGES;
-        end = (end_page(ranges[i]) - 1) / TRACT_PAGES + 1;
+            first = first_page(ranges[i]) / UMA_TRACT_PAGES;
+        end = (end_page(ranges[i]) - 1) / UMA_TRACT_PAGES + 1;
     }
     if (!end)
         return false;
@@ -276,7 +273,7 @@ bool uma_pin_ranges(uma_mirror_t *mirror, const uma_range_t *ranges, size_t coun
                 !in[TRIMMED] && is_dense(tracts, tract) ? ~in[PINNED] : bridges(&tracts[tract]);
     }
     fill_newcomers(mirror, first, end);
-    const bool pinned = pin_chosen_pages(mirror, first * TRACT_PAGES, end * TRACT_PAGES);
+    const bool pinned = pin_chosen_pages(mirror, first * UMA_TRACT_PAGES, end * UMA_TRACT_PAGES);
     for (size_t tract = first; tract < end; tract++)
         tracts[tract].in[TO_PIN] = tracts[tract].in[NEWCOMER] = 0;
     return pinned;
@@ -310,24 +307,24 @@ int uma_unpin_to_discard(uma_mirror_t *mirror, uma_range_t range)
     tract_t *tracts = mirror->tracts;
     const size_t first = first_page(range), end = end_page(range);
     const size_t from =
-        tracts[first / TRACT_PAGES].in[TRIMMED] ? first : first - first % TRACT_PAGES;
-    const size_t to = tracts[(end - 1) / TRACT_PAGES].in[TRIMMED] ? end : next_tract(end - 1);
+        tracts[first / UMA_TRACT_PAGES].in[TRIMMED] ? first : first - first % UMA_TRACT_PAGES;
+    const size_t to = tracts[(end - 1) / UMA_TRACT_PAGES].in[TRIMMED] ? end : next_tract(end - 1);
     const int error = unpin(mirror, from, to);
     if (error)
         return error;
     assign(tracts, TRAVELLED, first, end, false);
     assign(tracts, TRIMMED, first, end, true);
-    assign(tracts, HUGE, first - first % TRACT_PAGES, next_tract(end - 1), false);
+    assign(tracts, HUGE, first - first % UMA_TRACT_PAGES, next_tract(end - 1), false);
     return 0;
 }
 
 int uma_start_pins(uma_memory_t *memory, const uma_memory_t *old)
 {
     const size_t pages = page_count(&memory->mirror);
-    tract_t *tracts = memory->mirror.tracts = calloc(pages / TRACT_PAGES, sizeof *tracts);
+    tract_t *tracts = memory->mirror.tracts = calloc(pages / UMA_TRACT_PAGES, sizeof *tracts);
     if (!tracts)
         return ENOMEM;
-    for (size_t tract = 0; old && tract < page_count(&old->mirror) / TRACT_PAGES; tract++) {
+    for (size_t tract = 0; old && tract < page_count(&old->mirror) / UMA_TRACT_PAGES; tract++) {
         tracts[tract].in[TRAVELLED] = old->mirror.tracts[tract].in[TRAVELLED];
         tracts[tract].in[HUGE] = old->mirror.tracts[tract].in[HUGE];
         tracts[tract].in[TRIMMED] = old->mirror.tracts[tract].in[TRIMMED];

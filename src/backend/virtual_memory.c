@@ -26,15 +26,21 @@ static int back(const uma_virtual_memory_t *memory, const uma_gpu_t *gpu, arena_
     return error;
 }
 
+int uma_mapping_granularity(int device, size_t *bytes)
+{
+    const int error = uma_cuda.granularity(device, bytes);
+    if (!error && *bytes < UMA_SEGMENT_ALIGNMENT)
+        *bytes = UMA_SEGMENT_ALIGNMENT;
+    return error;
+}
+
 int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu,
                            arena_side_t side)
 {
     size_t granularity = 0;
-    int error = uma_cuda.granularity(gpu->device, &granularity);
+    int error = uma_mapping_granularity(gpu->device, &granularity);
     if (error)
         return error;
-    if (granularity < UMA_SEGMENT_ALIGNMENT)
-        granularity = UMA_SEGMENT_ALIGNMENT;
     uma_virtual_memory_t made = {.bytes = uma_round_up(bytes, granularity)};
     error = uma_cuda.reserve(&made.address, made.bytes, granularity);
     if (error)

@@ -11,6 +11,9 @@ typedef struct uma_virtual_memory {
     size_t bytes; /* rounded up to the driver's granularity */
 } uma_virtual_memory_t;
 
+/* The driver's, but no less than a segment's alignment. Gives a CUDA error. */
+int uma_mapping_granularity(int device, size_t *bytes);
+
 /* On the GPU, or on the host and reachable from both. Gives a CUDA error. */
 int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu,
                            arena_side_t side);

@@ -102,6 +102,11 @@ static inline size_t uma_extent_offset(uma_extent_t extent)
     return extent.first << UMA_PAGE_SHIFT;
 }
 
+static inline uma_range_t uma_extent_range(uma_extent_t extent)
+{
+    return (uma_range_t){uma_extent_offset(extent), uma_extent_bytes(extent)};
+}
+
 static inline char *uma_page_address(const uma_segment_t *segment, size_t page)
 {
     return segment->memory.base + (page << UMA_PAGE_SHIFT);

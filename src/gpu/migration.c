@@ -5,16 +5,13 @@
 #include "platform/os.h"
 
 enum {
-    TRACT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT,
     /* Idle pages hold dead data, so at most this many go for each that is wanted. Below a quarter
      * full, a call for each stretch costs less than moving the whole tract. */
     IDLE_PAGES_FOR_EACH = 3,
-    FIRST_ALLOWANCE = 2 * TRACT_PAGES,
+    FIRST_ALLOWANCE = 2 * UMA_TRACT_PAGES,
     /* So few pages are not worth asking the system whether it has the memory. */
     UNASKED_HOST_PAGES = 256
 };
-
-_Static_assert(TRACT_PAGES == 32, "a tract's pages fill a word");
 
 static bool takes_hints(const uma_arena_t *arena)
 {
@@ -70,9 +67,8 @@ static arena_status_t collapse(const uma_arena_t *arena, uma_filter_t filter,
     for (uma_extent_t pages = {0}; uma_next_extent(arena, filter, &pages);)
         for (uma_extent_t stretch = {0}; !status && next_stretch(pages, false, &stretch);) {
             uma_remove_from_sets(stretch, UMA_DUPLICATED);
-            status = arena->backend->collapse(
-                &stretch.segment->memory,
-                (uma_range_t){uma_extent_offset(stretch), uma_extent_bytes(stretch)}, keeper);
+            status = arena->backend->collapse(&stretch.segment->memory, uma_extent_range(stretch),
+                                              keeper);
         }
     return status;
 }
@@ -230,7 +226,7 @@ static arena_status_t prefetch(uma_arena_t *arena, plan_t plan, arena_stream_t s
         uma_shipment_t shipment;
         size_t counted = 0;
         uma_open_shipment(&shipment, whole.segment, plan.to, stream);
-        for (size_t first = 0; first < whole.end; first += TRACT_PAGES)
+        for (size_t first = 0; first < whole.end; first += UMA_TRACT_PAGES)
             counted += ship_tract(&plan, &shipment, first);
         const arena_status_t status = uma_close_shipment(&shipment);
         *uma_traffic(arena, plan.to) += uma_min(counted, shipment.moved);
@@ -300,9 +296,7 @@ void uma_abandon_contents(uma_arena_t *arena)
     const bool are_on_host = arena->owner != ARENA_ON_DEVICE;
     UMA_EACH_EXTENT (pages, arena, .any = are_on_host ? UMA_ROOM : UMA_ONCE_USED,
                      .none = are_on_host ? UMA_SENT : 0) {
-        arena->backend->abandon(&pages.segment->memory,
-                                (uma_range_t){uma_extent_offset(pages), uma_extent_bytes(pages)},
-                                stream);
+        arena->backend->abandon(&pages.segment->memory, uma_extent_range(pages), stream);
         uma_remove_from_sets(pages, UMA_SENT);
     }
     uma_empty_sets(arena, UMA_CROSSED);

@@ -26,8 +26,7 @@ static bool tracks_changes(const uma_arena_t *arena)
 void uma_forget_pages(uma_extent_t pages)
 {
     if (tracks_changes(pages.segment->arena))
-        uma_forget_changes(&pages.segment->memory,
-                           (uma_range_t){uma_extent_offset(pages), uma_extent_bytes(pages)});
+        uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
 }
 
 static void forget_matching(const uma_arena_t *arena, uma_filter_t filter)

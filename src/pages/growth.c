@@ -16,7 +16,7 @@
 #include "platform/os.h"
 #include "platform/sanitizers.h"
 
-enum { ALIGNMENT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT, CACHE_LINE = 64 };
+enum { CACHE_LINE = 64 };
 
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, uma_segment_t **made)
 {
@@ -250,7 +250,7 @@ static arena_status_t try_to_grow(uma_arena_t *arena, uma_wish_t wish, uint32_t 
                         "%s has all its %d segments, as memory came only in small pieces: free "
                         "memory elsewhere and call arena_trim()",
                         arena->title, UMA_MAX_SEGMENTS);
-    size_t step = uma_round_up(uma_max(wish.preferred, pages), ALIGNMENT_PAGES);
+    size_t step = uma_round_up(uma_max(wish.preferred, pages), UMA_TRACT_PAGES);
     for (step = uma_min(step, uma_pages_left(arena));; step = uma_max(pages, step / 2)) {
         const arena_status_t status = add_segment(arena, slot, step, wish, turn);
         *added = arena->segments[slot];
@@ -349,7 +349,7 @@ static void move_run(uma_extent_t run, uma_segment_t *larger)
 static void show_regrown(uma_segment_t *segment)
 {
     segment->gpu->span.base = (uintptr_t)segment->memory.base;
-    uma_set_segment_view(segment, false);
+    uma_set_segment_view(segment, UMA_NO_ACCESS);
     if (uma_publish_span(segment)) {
         uma_entrust_span(segment, UINT32_MAX);
         uma_take_authority(segment->arena);
@@ -395,7 +395,7 @@ static arena_status_t try_to_regrow(uma_extent_t run, size_t pages, uma_segment_
     arena_status_t status = uma_require_growth_fits(segment->arena, pages - held);
     if (status)
         return status;
-    size_t size = uma_min(uma_round_up(uma_max(pages, held + held / 4), ALIGNMENT_PAGES), most);
+    size_t size = uma_min(uma_round_up(uma_max(pages, held + held / 4), UMA_TRACT_PAGES), most);
     for (;; size = pages + (size - pages) / 2) {
         status = replace_segment(run, size, made);
         if (status != ARENA_ERR_OUT_OF_MEMORY || size == pages)

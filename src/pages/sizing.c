@@ -3,7 +3,6 @@
 #include "pages/holes.h"
 
 enum {
-    ALIGNMENT_PAGES = UMA_SEGMENT_ALIGNMENT >> UMA_PAGE_SHIFT,
     /* Asking CUDA costs a millisecond or more whatever the size, so its steps start larger. */
     SMALLEST_HOST_STEP = 64,
     SMALLEST_GPU_STEP = 512,
@@ -85,7 +84,7 @@ size_t uma_step_for_kernel(const uma_arena_t *arena, size_t pages, size_t prefer
 /* The first segment has a little over, so that a small program needs no other. */
 size_t uma_step_for_room(const uma_arena_t *arena, size_t pages)
 {
-    return arena->pages->committed ? ordinary_step(arena, pages) : pages + ALIGNMENT_PAGES;
+    return arena->pages->committed ? ordinary_step(arena, pages) : pages + UMA_TRACT_PAGES;
 }
 
 void uma_note_demand(uma_arena_t *arena, size_t pages)
