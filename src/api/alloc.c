@@ -54,12 +54,13 @@ UMA_FAST_PATH size_t padded_bytes(size_t capacity, size_t alignment)
 UMA_FAST_PATH uma_block_t take_from_cache(uma_cache_t *cache, uma_caller_t caller,
                                           const arena_t *handle, size_t capacity, size_t alignment)
 {
+    const bool is_admitted = uma_key_admits(uma_enter_cache(cache), caller, handle);
     const uint32_t size_class =
-        capacity <= UMA_MAX_REQUEST
+        is_admitted && capacity <= UMA_MAX_REQUEST
             ? uma_host_class_of(padded_bytes(capacity, alignment), alignment)
             : UMA_NO_CLASS;
     uma_block_t block = {0};
-    if (uma_key_admits(uma_enter_cache(cache), caller, handle) && size_class != UMA_NO_CLASS) {
+    if (size_class != UMA_NO_CLASS) {
         void *address = uma_pop(&cache->stacks[size_class]);
         if (!address)
             address = uma_refill_from_shard(cache, size_class);

@@ -40,7 +40,8 @@ enum { UMA_STEP = 4096, UMA_FINEST_BYTES = 16384 };
 extern __attribute__((visibility("hidden")))
 uint8_t uma_class_of_steps[UMA_LONGEST_CLASSED_RUN * UMA_PAGE_BYTES / UMA_STEP + 1];
 
-/* Fills the tables, once. */
+/* Fills the tables, once, as the first arena is made. So only a thread that has found an arena, or
+ * whose cache has admitted it, may read them. */
 void uma_prepare_classes(void);
 
 static inline bool uma_starts_block(uma_start_test_t test, uint32_t offset)

@@ -238,6 +238,56 @@ static void threads_that_race_get_one_default_arena(void)
     assert_int_equal(held_resources().streams, 1);
 }
 
+/* Every hook that may be a thread's first call, with blocks of each kind. */
+static void call_a_hook(size_t which)
+{
+    static const size_t sizes[] = {1, 20000, 3 * PAGE};
+    const size_t size = sizes[which % 3];
+    void *block = NULL;
+    switch (which / 3) {
+    case 0:
+        block = umarena_malloc(size);
+        break;
+    case 1:
+        block = umarena_calloc(1, size);
+        break;
+    case 2:
+        block = umarena_realloc(malloc(size), size);
+        break;
+    default:
+        umarena_free(malloc(size));
+        return;
+    }
+    assert_ptr_equal(arena_of(block), arena_default());
+    umarena_free(block);
+}
+
+enum { FIRST_CALLS = 12 };
+static atomic_size_t first_calls_begun, arenas_made;
+
+static void *make_a_first_call(void *unused)
+{
+    const size_t which = count_up(&first_calls_begun);
+    while (!atomic_load_explicit(&arenas_made, memory_order_relaxed))
+        sched_yield();
+    call_a_hook(which);
+    return unused;
+}
+
+/* The process's first arena fills tables that all share. These threads come later by the clock, but
+ * nothing orders them after it, so the sanitizer sees an early read on every run. */
+static void a_threads_first_hook_reads_nothing_before_it_has_found_an_arena(void)
+{
+    pthread_t threads[FIRST_CALLS];
+    for (size_t i = 0; i < FIRST_CALLS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, make_a_first_call, NULL), 0);
+    assert_non_null(arena_default());
+    count_up(&arenas_made);
+    for (size_t i = 0; i < FIRST_CALLS; i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    assert_int_equal(stats_of(arena_default()).live_blocks, 0);
+}
+
 /* ---- Parked threads ---- */
 
 enum { PARKINGS = 6 };
@@ -504,6 +554,7 @@ int main(void)
         TEST_ON(threads_use_more_arenas_than_they_keep_caches_for, HOPPER, HOST),
         TEST_ON(threads_use_more_arenas_than_they_keep_caches_for, HOPPER, MIRROR),
         TEST(threads_that_race_get_one_default_arena),
+        TEST(a_threads_first_hook_reads_nothing_before_it_has_found_an_arena),
         ON_EACH_BACKEND(parked_threads_survive_every_exclusive_call),
         ON_GPU_BACKENDS(threads_free_and_exit_while_the_gpu_owns_the_arena),
         TEST_ON(an_exiting_thread_returns_its_cache, HOPPER, HOST),
