@@ -95,21 +95,29 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
     return uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
 }
 
+UMA_FAST_PATH size_t uma_size_in_small_page(size_t size_class, const void *block)
+{
+    const uma_class_t *shape = &uma_classes[size_class];
+    return uma_starts_block(shape->starts, uma_offset_in_page(block)) ? shape->bytes : 0;
+}
+
 /* The size of the host's block that starts here, or 0 if there is none or finding it takes the
  * lock. What is read here stays fixed while the block lives, so the cache is not entered. */
 UMA_FAST_PATH size_t uma_quick_size(const uma_cache_t *cache, const void *block)
 {
-    uint64_t size_class = uma_latest_label_of(block) - cache->first_label;
-    if (size_class >> UMA_LEAF_SHIFT)
-        size_class = uma_label_of(block) - cache->first_label;
-    if (size_class < UMA_CLASSES) {
-        const uma_class_t *shape = &uma_classes[size_class];
-        return uma_starts_block(shape->starts, uma_offset_in_page(block)) ? shape->bytes : 0;
-    }
+    const uint64_t size_class = uma_latest_label_of(block) - cache->first_label;
+    if (size_class < UMA_CLASSES)
+        return uma_size_in_small_page(size_class, block);
     const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
-    if (!segment)
+    if (!UMA_LIKELY(segment))
         return 0;
-    uma_unit_t *unit = uma_unit_at(segment, block);
+    /* A vector that grows an element at a time asks about its run for nearly all of them. */
+    uma_unit_t *unit = &segment->units[uma_page_of(segment, block)];
+    if (!UMA_LIKELY(unit->role == UMA_RUN_HEAD)) {
+        if (unit->role == UMA_SMALL_PAGE)
+            return uma_size_in_small_page(unit->size_class, block);
+        unit = uma_unit_at(segment, block);
+    }
     const uint8_t *standing = uma_standing_of(unit, block);
     return standing && *standing == UMA_LIVE ? uma_unit_block_bytes(unit) : 0;
 }
