@@ -40,10 +40,12 @@ static uint32_t next_class_with_empty(const uma_shard_t *shard, uint32_t from)
     return UMA_NO_CLASS;
 }
 
-/* Prefers the next larger class, whose unit is likely to be long enough by itself. */
+/* Prefers the next larger class, whose unit is likely to be long enough by itself. For one page any
+ * is, and a slab or run comes last: once broken up, its pages seldom come free together again. */
 static bool close_an_empty_unit(uma_shard_t *shard, uint32_t needy_class)
 {
-    uint32_t size_class = next_class_with_empty(shard, needy_class);
+    uint32_t size_class =
+        next_class_with_empty(shard, uma_classes[needy_class].pages == 1 ? 0 : needy_class);
     if (size_class == UMA_NO_CLASS)
         size_class = next_class_with_empty(shard, 0);
     if (size_class == UMA_NO_CLASS)

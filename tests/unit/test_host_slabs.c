@@ -51,6 +51,30 @@ static void a_block_does_without_a_slab_that_would_not_fit(void)
     check_and_destroy(arena);
 }
 
+static void an_empty_slab_is_not_broken_up_while_a_small_page_is_empty(void)
+{
+    arena_t *arena = plain_arena(.kernel_bytes = 0);
+    batch_t *in_slabs = new_batch(arena, 80, 24 * KIB), *small = new_batch(arena, 1600, 4 * KIB),
+            *larger = new_batch(arena, 200, 16 * KIB);
+    on_host(in_slabs, ALLOCATE);
+    on_host(small, ALLOCATE);
+    void *slab_blocks[80];
+    memcpy(slab_blocks, in_slabs->blocks, sizeof slab_blocks);
+    for (size_t i = 0; i < in_slabs->count; i++)
+        arena_free(arena, in_slabs->blocks[i]);
+    for (size_t i = 0; i < small->count; i++)
+        arena_free(arena, small->blocks[i]);
+
+    on_host(larger, ALLOCATE);
+    for (size_t i = 0; i < larger->count; i++)
+        for (size_t j = UMA_BLOCKS_BEFORE_SLABS; j < LENGTH(slab_blocks); j++)
+            assert_int_not_equal((uintptr_t)larger->blocks[i] / PAGE_BYTES,
+                                 (uintptr_t)slab_blocks[j] / PAGE_BYTES);
+    free(in_slabs);
+    free(small);
+    end_batch(larger);
+}
+
 static void expect_size(size_t thread, void *context)
 {
     const errand_t *errand = context;
@@ -129,6 +153,7 @@ int main(void)
         TEST_ON(any_size_from_64_bytes_fills_three_quarters, HOPPER, MIRROR),
         ON_EACH_BACKEND(a_lone_block_takes_no_slab),
         TEST_ON(a_block_does_without_a_slab_that_would_not_fit, HOPPER, HOST),
+        TEST_ON(an_empty_slab_is_not_broken_up_while_a_small_page_is_empty, HOPPER, HOST),
         ON_GPU_BACKENDS(kernels_size_resize_and_free_the_hosts_slab_blocks),
         TEST_ON(a_promise_covers_one_block_of_a_slab_until_it_is_freed, HOPPER, MIRROR),
         TEST_ON(aligned_blocks_in_slabs_are_aligned, HOPPER, HOST),
