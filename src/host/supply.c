@@ -237,8 +237,7 @@ static arena_status_t find_pages(uma_arena_t *arena, request_t *request, uma_ext
 {
     *pages = (uma_extent_t){0};
     *hole = uma_fitting_hole(arena, request->pages, request->alignment);
-    if (!hole->segment ||
-        !uma_page_in_sets(hole->segment, hole->first + request->pages - 1, UMA_ONCE_USED)) {
+    if (!hole->segment || !uma_is_warm(*hole, request->pages, request->alignment)) {
         if (raid(arena, request, TO_TOUCH_PAGES))
             return ARENA_OK;
         if (!hole->segment &&

@@ -70,14 +70,17 @@ static bool has_slots(const uma_stack_t *stack)
 }
 
 /* A stack starts low and doubles each time it runs empty or full, so a thread that allocates little
- * holds little. The slot below the floor's NULL holds the end of the slots. */
-static bool raise_ceiling(uma_stack_t *stack, uint32_t index)
+ * holds little. One that only frees needs no more than a batch to pass on, which is half a stack.
+ * The slot below the floor's NULL holds the end of the slots. */
+static bool raise_ceiling(uma_cache_t *cache, uint32_t index)
 {
+    uma_stack_t *stack = &cache->stacks[index];
     if (has_slots(stack)) {
-        void **const end = stack->floor[-2];
-        if (stack->ceiling == end)
+        const size_t slots = (size_t)((void **)stack->floor[-2] - stack->floor);
+        const size_t most = cache->is_resident ? slots : slots / 2;
+        if (capacity_of(stack) >= most)
             return false;
-        stack->ceiling += uma_min(capacity_of(stack), (size_t)(end - stack->ceiling));
+        stack->ceiling = stack->floor + uma_min(2 * capacity_of(stack), most);
         return true;
     }
     const size_t count = slots_of(index);
@@ -130,7 +133,7 @@ static size_t plan_refill(uma_cache_t *cache, uint32_t size_class, void **single
 {
     uma_stack_t *stack = &cache->stacks[size_class];
     UMA_ASSERT(!depth_of(stack));
-    raise_ceiling(stack, size_class);
+    raise_ceiling(cache, size_class);
     *place = has_slots(stack) ? stack->floor : single;
     return uma_max(capacity_of(stack) / 2, 1);
 }
@@ -191,8 +194,9 @@ static __attribute__((noinline)) void push_slowly(uma_cache_t *cache, uint32_t i
         uma_note_bad_free(bad, block, UMA_NOT_LIVE);
         return;
     }
-    if (!raise_ceiling(stack, index) && has_slots(stack))
-        lower_stack(cache, index, index > UMA_NO_CLASS ? 0 : depth_of(stack) / 2, bad);
+    const bool will_reuse = index < UMA_NO_CLASS && cache->is_resident;
+    if (!raise_ceiling(cache, index) && has_slots(stack))
+        lower_stack(cache, index, will_reuse ? depth_of(stack) / 2 : 0, bad);
     if (!uma_push(stack, block))
         give_back(cache, index, &block, 1, bad);
 }

@@ -68,41 +68,66 @@ void uma_take_from_hole(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part
     list_hole(arena, (uma_extent_t){hole.segment, part.end, hole.end});
 }
 
-/* Looks only in segments that admit a run of `admitted` pages. */
-static const uma_page_t *best_fit(const uma_arena_t *arena, size_t pages, size_t alignment,
-                                  size_t admitted, size_t max_probes)
+typedef struct search {
+    size_t pages, alignment;
+    size_t admitted;   /* only segments that admit a run of so many pages are searched */
+    size_t max_probes; /* in each list */
+    bool must_be_warm;
+} search_t;
+
+bool uma_is_warm(uma_extent_t hole, size_t pages, size_t alignment)
+{
+    const size_t last = hole.first + uma_lead_to_alignment(hole, alignment) + pages - 1;
+    return uma_set_word(hole.segment, last, UMA_ONCE_USED) >> last % 64 & 1;
+}
+
+static bool suits(const uma_page_t *hole, const search_t *search)
+{
+    const uma_extent_t extent = extent_of(hole);
+    return hole->pages >= uma_lead_to_alignment(extent, search->alignment) + search->pages &&
+           hole->segment->shortest_run <= search->admitted &&
+           (!search->must_be_warm || uma_is_warm(extent, search->pages, search->alignment));
+}
+
+static uma_extent_t best_fit(const uma_arena_t *arena, search_t search)
 {
     const uma_page_t *best = NULL;
-    for (size_t list = list_for(pages); !best && list < UMA_HOLE_LISTS; list++) {
+    for (size_t list = list_for(search.pages); !best && list < UMA_HOLE_LISTS; list++) {
         size_t probes = 0;
-        for (const uma_page_t *hole = arena->pages->holes[list]; hole && probes++ < max_probes;
-             hole = hole->next) {
-            const size_t lead = uma_lead_to_alignment(extent_of(hole), alignment);
-            if (hole->pages >= lead + pages && hole->segment->shortest_run <= admitted &&
-                (!best || hole->pages < best->pages))
+        for (const uma_page_t *hole = arena->pages->holes[list];
+             hole && probes++ < search.max_probes; hole = hole->next) {
+            if ((!best || hole->pages < best->pages) && suits(hole, &search))
                 best = hole;
-            if (best && best->pages == pages)
+            if (best && best->pages == search.pages)
                 break;
         }
     }
-    return best;
+    return extent_of(best);
 }
 
-/* The full search is linear, but runs only when the alternative is to grow. */
+/* For a single page a warm hole beats a tighter one, or a heap that is emptied and filled again
+ * would come to touch all that it has committed. Runs would split the holes that vectors grow in.
+ * The full search is linear, but runs only when the alternative is to grow. */
 uma_extent_t uma_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment)
 {
-    const uma_page_t *hole = best_fit(arena, pages, alignment, pages, QUICK_PROBES);
-    return extent_of(hole ? hole : best_fit(arena, pages, alignment, pages, SIZE_MAX));
+    uma_extent_t hole = {0};
+    if (pages == 1)
+        hole = best_fit(arena, (search_t){pages, alignment, pages, QUICK_PROBES, true});
+    if (!hole.segment)
+        hole = best_fit(arena, (search_t){pages, alignment, pages, QUICK_PROBES, false});
+    if (!hole.segment)
+        hole = best_fit(arena, (search_t){pages, alignment, pages, SIZE_MAX, false});
+    return hole;
 }
 
 uma_extent_t uma_fitting_ordinary_hole(const uma_arena_t *arena, size_t pages)
 {
-    return extent_of(best_fit(arena, pages, 1, 0, SIZE_MAX));
+    return best_fit(arena, (search_t){pages, 1, 0, SIZE_MAX, false});
 }
 
 uma_extent_t uma_any_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment)
 {
-    return extent_of(best_fit(arena, pages, alignment, SIZE_MAX, SIZE_MAX));
+    return best_fit(arena, (search_t){pages, alignment, SIZE_MAX, SIZE_MAX, false});
 }
 
 uma_extent_t uma_largest_ordinary_hole(const uma_arena_t *arena)

@@ -18,6 +18,10 @@ uma_extent_t uma_largest_ordinary_hole(const uma_arena_t *arena);
 uma_extent_t uma_any_fitting_hole(const uma_arena_t *arena, size_t pages, size_t alignment);
 uma_extent_t uma_hole_at(uma_segment_t *segment, size_t first);
 
+/* Whether a run placed in this hole would end on a page that has been used before, and so would
+ * most likely take no new memory. */
+bool uma_is_warm(uma_extent_t hole, size_t pages, size_t alignment);
+
 /* The hole in which some free pages lie. */
 uma_extent_t uma_hole_around(uma_extent_t pages);
 

@@ -55,11 +55,11 @@ static void release(crowd_t *crowd)
     free(crowd->threads);
 }
 
-static size_t host_pages_of(arena_t *arena)
+static size_t pages_in(arena_t *arena, uma_set_t set)
 {
     uma_arena_t *state = uma_find_arena(arena, __func__);
     uma_lock(state);
-    const size_t pages = uma_count_pages(state, (uma_filter_t){.any = UMA_HOST_USED});
+    const size_t pages = uma_count_pages(state, (uma_filter_t){.any = set});
     uma_unlock(state);
     return pages;
 }
@@ -82,7 +82,7 @@ static void a_thread_with_one_small_block_costs_under_32_kib(void)
     crowd_t crowd;
     park(&crowd, arena, THREADS, hold_1000_bytes);
     assert_in_range(process_bytes("VmRSS") - resident, 0, THREADS * 32 * KIB);
-    assert_in_range(host_pages_of(arena) * PAGE_BYTES, THREADS * KIB, THREADS * 2 * KIB);
+    assert_in_range(pages_in(arena, UMA_HOST_USED) * PAGE_BYTES, THREADS * KIB, THREADS * 2 * KIB);
     release(&crowd);
     assert_int_equal(stats_of(arena).live_blocks, THREADS + 1);
     check_and_destroy(arena);
@@ -166,7 +166,50 @@ static void free_blocks_among_a_parked_threads_live_ones_can_be_had(void)
     check_and_destroy(arena);
 }
 
+enum { PASSED_BYTES = 512, PASSED_BLOCKS = 4096 };
+static void *passed[PASSED_BLOCKS];
+
+static void free_passed_blocks(arena_t *arena)
+{
+    size_t deepest = 0;
+    for (size_t i = 0; i < PASSED_BLOCKS; i++) {
+        arena_free(arena, passed[i]);
+        const uma_stack_t *stack = &uma_find_cache(arena)->stacks[uma_class_of(PASSED_BYTES)];
+        deepest = uma_max(deepest, (size_t)(stack->top - stack->floor));
+    }
+    assert_int_equal(deepest * PASSED_BYTES, 32 * KIB);
+}
+
+static void a_thread_that_only_frees_keeps_32_kib_of_a_size(void)
+{
+    arena_t *arena = plain_arena(.kernel_bytes = 0);
+    for (size_t i = 0; i < PASSED_BLOCKS; i++)
+        assert_non_null(passed[i] = arena_alloc(arena, PASSED_BYTES));
+    crowd_t consumer;
+    park(&consumer, arena, 1, free_passed_blocks);
+    release(&consumer);
+    assert_int_equal(stats_of(arena).live_blocks, 0);
+    check_and_destroy(arena);
+}
+
 /* ---- The steady state ---- */
+
+/* The first filling ends part of the way through a segment, whose rest should stay untouched. */
+static void a_heap_that_is_filled_again_touches_no_new_pages(void)
+{
+    for (size_t bytes = 20 * MIB; bytes <= 140 * MIB; bytes += 24 * MIB) {
+        arena_t *arena = plain_arena(.kernel_bytes = 0);
+        size_t first_time = 0;
+        for (size_t round = 0; round < 4; round++) {
+            for (size_t filled = 0; filled < bytes; filled += 4 * KIB)
+                assert_non_null(arena_alloc(arena, 4 * KIB));
+            assert_ok(arena_reset(arena));
+            first_time = round ? first_time : pages_in(arena, UMA_ONCE_USED);
+        }
+        assert_in_range(pages_in(arena, UMA_ONCE_USED), first_time, first_time + first_time / 16);
+        check_and_destroy(arena);
+    }
+}
 
 enum { ROUND_BLOCKS = 600 };
 
@@ -275,6 +318,8 @@ int main(void)
         ON_EACH_BACKEND(parked_threads_cannot_cause_enomem),
         ON_EACH_BACKEND(a_parked_threads_pages_are_used_before_the_arena_grows),
         ON_EACH_BACKEND(free_blocks_among_a_parked_threads_live_ones_can_be_had),
+        TEST_ON(a_thread_that_only_frees_keeps_32_kib_of_a_size, HOPPER, HOST),
+        TEST_ON(a_heap_that_is_filled_again_touches_no_new_pages, HOPPER, HOST),
         TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, HOST),
         TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, MIRROR),
         TEST_ON(a_thread_keeps_a_cache_for_each_of_many_arenas, HOPPER, HOST),
