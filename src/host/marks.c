@@ -20,31 +20,31 @@ static uint64_t bit_of(const void *block)
     return (uint64_t)1 << (uintptr_t)block / UMA_GRAIN % 64;
 }
 
-/* Neighbours in the array that share a word become one entry. Returns the number of entries. */
+/* Neighbours in the array that share a word become one entry. Returns the number of entries. In a
+ * list's order they do so at random, so no branch depends on it. */
 static size_t gather(void *const *blocks, size_t count, marks_t *batch, uma_bad_free_t *bad)
 {
-    marks_t *next = batch;
+    size_t length = 0;
+    marks_t latest = {0};
     uintptr_t base = 0, bytes = 0;
     _Atomic uint64_t *words = NULL;
-    for (size_t i = 0; i < count; next++) {
-        const uintptr_t first = (uintptr_t)blocks[i];
-        if (__builtin_expect(first - base >= bytes, 0)) {
-            const uma_segment_t *segment = uma_segment_of(blocks[i]);
+    for (size_t i = 0; i < count; i++) {
+        void *const block = blocks[i];
+        if (__builtin_expect((uintptr_t)block - base >= bytes, 0)) {
+            const uma_segment_t *segment = uma_segment_of(block);
             base = (uintptr_t)segment->memory.base;
             bytes = segment->memory.bytes;
             words = (_Atomic uint64_t *)(void *)segment->marks;
         }
-        next->word = words + (first - base) / WORD_BYTES;
-        uma_prefetch_to_write((const void *)next->word);
-        uint64_t bits = bit_of(blocks[i++]);
-        for (; i < count && ((uintptr_t)blocks[i] ^ first) < WORD_BYTES; i++) {
-            if (__builtin_expect((bits & bit_of(blocks[i])) != 0, 0))
-                uma_note_bad_free(bad, blocks[i], UMA_NOT_LIVE);
-            bits |= bit_of(blocks[i]);
-        }
-        next->bits = bits;
+        _Atomic uint64_t *const word = words + ((uintptr_t)block - base) / WORD_BYTES;
+        uma_prefetch_to_write((const void *)word);
+        const uint64_t is_new = word != latest.word, earlier = latest.bits & (is_new - 1);
+        if (__builtin_expect((earlier & bit_of(block)) != 0, 0))
+            uma_note_bad_free(bad, block, UMA_NOT_LIVE);
+        length += is_new;
+        batch[length - 1] = latest = (marks_t){word, earlier | bit_of(block)};
     }
-    return (size_t)(next - batch);
+    return length;
 }
 
 static void note_second_mark(void *const *blocks, marks_t twice, uma_bad_free_t *bad)

@@ -69,16 +69,6 @@ UMA_FAST_PATH bool uma_quick_push(uma_cache_t *cache, uma_caller_t caller, const
     return is_given;
 }
 
-/* A program that frees kernels' small blocks is usually reading their lists as it goes, and one
- * warp's lists lie together (kernel/hands.h). Asking for the lines around a block turns a chain of
- * misses into overlapping ones, and costs a scattered free about a nanosecond. */
-UMA_FAST_PATH void uma_prefetch_neighbours(const void *block)
-{
-    enum { LINE = 64, FARTHEST = 4 * LINE };
-    for (uintptr_t distance = LINE; distance <= FARTHEST; distance *= 2)
-        __builtin_prefetch((const void *)((uintptr_t)block ^ distance));
-}
-
 UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, void *block)
 {
     const ptrdiff_t thread_offset = uma_thread_offset;
@@ -91,7 +81,7 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
     const uint64_t marked_class = size_class - UMA_MARKED_LABELS;
     if (marked_class >= UMA_CLASSES)
         return false;
-    uma_prefetch_neighbours(block);
+    uma_read_around(&cache->read_ahead, block);
     return uma_quick_push(cache, caller, handle, marked_class, UMA_STACK_OF_MARKS, block);
 }
 

@@ -194,6 +194,8 @@ static __attribute__((noinline)) void push_slowly(uma_cache_t *cache, uint32_t i
         uma_note_bad_free(bad, block, UMA_NOT_LIVE);
         return;
     }
+    if (index == UMA_STACK_OF_MARKS)
+        uma_renew_read_ahead(&cache->read_ahead);
     const bool will_reuse = index < UMA_NO_CLASS && cache->is_resident;
     if (!raise_ceiling(cache, index) && has_slots(stack))
         lower_stack(cache, index, will_reuse ? depth_of(stack) / 2 : 0, bad);

@@ -11,6 +11,7 @@
 #define UMA_HOST_THREAD_CACHE_H
 
 #include "core/cache_keys.h"
+#include "host/read_ahead.h"
 #include "host/shard.h"
 
 #define UMA_LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -34,6 +35,7 @@ typedef struct uma_cache {
     uma_arena_t *arena;
     uma_stack_t stacks[UMA_STACKS];
 
+    uma_read_ahead_t read_ahead; /* only ever touched by its thread */
     size_t stray_bytes;
     uma_shard_t *shard;
     bool is_resident; /* in that shard */
