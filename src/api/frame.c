@@ -79,7 +79,7 @@ arena_status_t uma_require_host(const uma_arena_t *arena, const char *function)
         return ARENA_OK;
     return uma_fail(ARENA_ERR_OWNER,
                     "%s() needs the data of %s, which the GPU %s: call arena_to_host() first",
-                    function, arena->title, arena->owner == ARENA_ON_BOTH ? "shares" : "owns");
+                    function, arena->title, uma_gpus_verb(arena->owner));
 }
 
 arena_status_t uma_prepare_to_write(uma_arena_t *arena, const void *address, size_t size,

@@ -133,7 +133,7 @@ static arena_status_t start_on_gpu(uma_arena_t *arena)
         status = uma_kernels_create(arena);
     if (!status)
         status = register_kernel_state(arena);
-    if (!status && arena->incremental && arena->backend->has_two_copies)
+    if (!status && uma_tracks_changes(arena))
         start_tracker(arena);
     if (!status) {
         uma_lock(arena);

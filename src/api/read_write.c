@@ -158,7 +158,7 @@ static arena_status_t require_buffer_is_hosts(const copy_t *copy, const char *fu
     return uma_fail(ARENA_ERR_OWNER,
                     "%s() got a buffer in %s, which the GPU %s: pass memory that the host may "
                     "touch, such as a local variable",
-                    function, segment->arena->title, owner == ARENA_ON_BOTH ? "shares" : "owns");
+                    function, segment->arena->title, uma_gpus_verb(owner));
 }
 
 static arena_status_t run(arena_t *handle, const copy_t *copy, const char *function)

@@ -102,6 +102,18 @@ static inline bool uma_host_is_shut_out(const uma_arena_t *arena)
     return arena->enforces_ownership && arena->owner != ARENA_ON_HOST;
 }
 
+/* What the GPU does with an arena that has this owner, for messages. */
+static inline const char *uma_gpus_verb(arena_side_t owner)
+{
+    return owner == ARENA_ON_BOTH ? "shares" : "owns";
+}
+
+/* Managed and pinned memory have one copy, and so nothing to compare. */
+static inline bool uma_tracks_changes(const uma_arena_t *arena)
+{
+    return arena->incremental && arena->backend->has_two_copies;
+}
+
 static inline bool uma_kernels_may_run(const uma_arena_t *arena)
 {
     return arena->owner != ARENA_ON_HOST || arena->bare_launches;

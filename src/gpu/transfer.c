@@ -18,20 +18,16 @@ typedef struct transfer {
     arena_stream_t stream;
 } transfer_t;
 
-static bool tracks_changes(const uma_arena_t *arena)
-{
-    return arena->incremental && arena->backend->has_two_copies;
-}
-
 void uma_forget_pages(uma_extent_t pages)
 {
-    if (tracks_changes(pages.segment->arena))
+    if (uma_tracks_changes(pages.segment->arena))
         uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
 }
 
 static void forget_matching(const uma_arena_t *arena, uma_filter_t filter)
 {
-    for (uma_extent_t pages = {0}; tracks_changes(arena) && uma_next_extent(arena, filter, &pages);)
+    for (uma_extent_t pages = {0};
+         uma_tracks_changes(arena) && uma_next_extent(arena, filter, &pages);)
         uma_forget_pages(pages);
 }
 
@@ -50,7 +46,7 @@ static void ship_page(uma_shipment_t *shipment, size_t page, bool ends_trip)
 {
     uma_segment_t *segment = shipment->segment;
     uma_sheets_t sheets = wanted_sheets(segment, page, ends_trip);
-    if (tracks_changes(segment->arena)) {
+    if (uma_tracks_changes(segment->arena)) {
         const uma_promises_t promises = segment->promises[page];
         sheets = uma_plan_page(&segment->memory, page, sheets,
                                uma_sheets_of_units(promises.stays & promises.read_only));
@@ -60,7 +56,8 @@ static void ship_page(uma_shipment_t *shipment, size_t page, bool ends_trip)
 
 static void ship_pages(uma_shipment_t *shipment, uma_extent_t pages, bool ends_trip)
 {
-    const bool may_skip = tracks_changes(pages.segment->arena) && !uma_in_sets(pages, UMA_PROMISED);
+    const bool may_skip =
+        uma_tracks_changes(pages.segment->arena) && !uma_in_sets(pages, UMA_PROMISED);
     for (size_t page = pages.first; page < pages.end; page++) {
         if (may_skip)
             page = uma_plan_agreed_pages(&pages.segment->memory, page, pages.end);
@@ -75,7 +72,7 @@ static arena_status_t move_segment(uma_arena_t *arena, const transfer_t *transfe
                                    uma_extent_t *pages, bool *more)
 {
     uma_segment_t *segment = pages->segment;
-    if (tracks_changes(arena)) {
+    if (uma_tracks_changes(arena)) {
         uma_lend(arena);
         uma_begin_changes(&arena->gpu->tracker, &segment->memory, transfer->to);
         uma_reclaim(arena);
@@ -88,7 +85,7 @@ static arena_status_t move_segment(uma_arena_t *arena, const transfer_t *transfe
     } while (*more && pages->segment == segment);
 
     arena_status_t status = uma_close_shipment(&shipment);
-    if (!status && tracks_changes(arena)) {
+    if (!status && uma_tracks_changes(arena)) {
         uma_lend(arena);
         status = uma_launch_changes(&arena->gpu->tracker, &segment->memory, transfer->stream,
                                     &shipment.moved);
@@ -165,7 +162,7 @@ static arena_status_t find_missed_change(const uma_arena_t *arena, bool ends_tri
 /* After a missed change everything travels, so that a handler which returns loses nothing. */
 static arena_status_t verify(uma_arena_t *arena, const transfer_t *transfer)
 {
-    if (!arena->debug || !tracks_changes(arena))
+    if (!arena->debug || !uma_tracks_changes(arena))
         return ARENA_OK;
     const char *where = NULL;
     arena_status_t status = uma_wait_for_stream(arena, transfer->stream);
@@ -209,7 +206,7 @@ arena_status_t uma_send_late_pages(uma_arena_t *arena, arena_stream_t stream)
 
 static void count_fetched_changes(const uma_arena_t *arena)
 {
-    if (tracks_changes(arena))
+    if (uma_tracks_changes(arena))
         UMA_EACH_SEGMENT (whole, arena)
             arena->gpu->bytes_to_host += uma_take_fetched_bytes(&whole.segment->memory);
 }

@@ -19,7 +19,7 @@ arena_status_t uma_require_may_allocate(const uma_arena_t *arena, uma_caller_t c
         return uma_fail(ARENA_ERR_OWNER,
                         "the host cannot allocate in %s while the GPU %s it: call "
                         "arena_to_host() first",
-                        arena->title, arena->owner == ARENA_ON_BOTH ? "shares" : "owns");
+                        arena->title, uma_gpus_verb(arena->owner));
     return uma_require_not_lost(arena);
 }
 
