@@ -32,6 +32,9 @@ static struct {
     DRIVER_FUNCTIONS(DECLARE)
 } driver;
 
+/* gcc reads an atomic pointer with a plain load if it is called directly. */
+#define DRIVER(function) atomic_load_explicit(&driver.function, memory_order_relaxed)
+
 static atomic_bool loaded;
 
 static int find(const char *name, void *slot)
@@ -134,33 +137,34 @@ int uma_driver_describe(uma_gpu_t *gpu)
     int virtual_memory = 0;
     int error = load();
     if (!error)
-        error = (int)driver.cuDeviceGet(&device, gpu->device);
+        error = (int)DRIVER(cuDeviceGet)(&device, gpu->device);
     if (!error)
-        error = (int)driver.cuDeviceGetName(gpu->name, sizeof gpu->name - 1, device);
+        error = (int)DRIVER(cuDeviceGetName)(gpu->name, sizeof gpu->name - 1, device);
     if (!error)
-        error = (int)driver.cuDeviceTotalMem(&gpu->bytes, device);
+        error = (int)DRIVER(cuDeviceTotalMem)(&gpu->bytes, device);
     if (!error)
-        error = (int)driver.cuDeviceGetAttribute(
+        error = (int)DRIVER(cuDeviceGetAttribute)(
             &virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
     gpu->virtual_memory = virtual_memory;
     /* By number, as headers before CUDA 12.9 lack it. Drivers before that refuse the question. */
     const CUdevice_attribute on_host_numa_nodes = (CUdevice_attribute)141;
     gpu->virtual_host_memory =
         !error && virtual_memory &&
-        !driver.cuDeviceGetAttribute(&virtual_memory, on_host_numa_nodes, device) && virtual_memory;
+        !DRIVER(cuDeviceGetAttribute)(&virtual_memory, on_host_numa_nodes, device) &&
+        virtual_memory;
     return error;
 }
 
 int uma_driver_identify(const void *memory, unsigned long long *identity)
 {
     const CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    int error = (int)driver.cuPointerGetAttribute(identity, attribute, (uintptr_t)memory);
+    int error = (int)DRIVER(cuPointerGetAttribute)(identity, attribute, (uintptr_t)memory);
     /* The runtime binds a thread to its context only when a call needs it. */
     if (error == CUDA_ERROR_INVALID_CONTEXT || error == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
         error = (int)cudaFree(NULL);
         if (error)
             return error;
-        error = (int)driver.cuPointerGetAttribute(identity, attribute, (uintptr_t)memory);
+        error = (int)DRIVER(cuPointerGetAttribute)(identity, attribute, (uintptr_t)memory);
     }
     if (error != CUDA_ERROR_INVALID_VALUE)
         return error;
@@ -172,23 +176,23 @@ int uma_driver_identify(const void *memory, unsigned long long *identity)
 int uma_driver_load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name)
 {
     CUmodule module = NULL;
-    const int error = (int)driver.cuModuleLoadData(&module, text);
+    const int error = (int)DRIVER(cuModuleLoadData)(&module, text);
     if (error)
         return error;
     kernel->module = module;
-    return (int)driver.cuModuleGetFunction(&kernel->function, module, name);
+    return (int)DRIVER(cuModuleGetFunction)(&kernel->function, module, name);
 }
 
 int uma_driver_unload_kernel(const uma_cuda_kernel_t *kernel)
 {
-    return (int)driver.cuModuleUnload(kernel->module);
+    return (int)DRIVER(cuModuleUnload)(kernel->module);
 }
 
 int uma_driver_launch(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
                       void *parameter, arena_stream_t stream)
 {
-    return (int)driver.cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, stream,
-                                      &parameter, NULL);
+    return (int)DRIVER(cuLaunchKernel)(kernel->function, blocks, 1, 1, threads, 1, 1, 0, stream,
+                                       &parameter, NULL);
 }
 
 static CUmemAllocationProp memory_at(int device)
@@ -202,42 +206,42 @@ static CUmemAllocationProp memory_at(int device)
 int uma_driver_granularity(int device, size_t *bytes)
 {
     const CUmemAllocationProp properties = memory_at(device);
-    return (int)driver.cuMemGetAllocationGranularity(bytes, &properties,
-                                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return (int)DRIVER(cuMemGetAllocationGranularity)(bytes, &properties,
+                                                      CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
 
 int uma_driver_reserve(char **address, size_t bytes, size_t alignment)
 {
     CUdeviceptr reserved = 0;
-    const int error = (int)driver.cuMemAddressReserve(&reserved, bytes, alignment, 0, 0);
+    const int error = (int)DRIVER(cuMemAddressReserve)(&reserved, bytes, alignment, 0, 0);
     *address = error ? NULL : (char *)(uintptr_t)reserved;
     return error;
 }
 
 int uma_driver_unreserve(char *address, size_t bytes)
 {
-    return (int)driver.cuMemAddressFree((uintptr_t)address, bytes);
+    return (int)DRIVER(cuMemAddressFree)((uintptr_t)address, bytes);
 }
 
 int uma_driver_create_backing(unsigned long long *backing, size_t bytes, int device)
 {
     const CUmemAllocationProp properties = memory_at(device);
-    return (int)driver.cuMemCreate(backing, bytes, &properties, 0);
+    return (int)DRIVER(cuMemCreate)(backing, bytes, &properties, 0);
 }
 
 int uma_driver_release_backing(unsigned long long backing)
 {
-    return (int)driver.cuMemRelease(backing);
+    return (int)DRIVER(cuMemRelease)(backing);
 }
 
 int uma_driver_map(char *address, size_t bytes, unsigned long long backing)
 {
-    return (int)driver.cuMemMap((uintptr_t)address, bytes, 0, backing, 0);
+    return (int)DRIVER(cuMemMap)((uintptr_t)address, bytes, 0, backing, 0);
 }
 
 int uma_driver_unmap(char *address, size_t bytes)
 {
-    return (int)driver.cuMemUnmap((uintptr_t)address, bytes);
+    return (int)DRIVER(cuMemUnmap)((uintptr_t)address, bytes);
 }
 
 int uma_driver_set_access(char *address, size_t bytes, int device, uma_access_t access)
@@ -248,5 +252,5 @@ int uma_driver_set_access(char *address, size_t bytes, int device, uma_access_t 
                                               [UMA_READ_ACCESS] = CU_MEM_ACCESS_FLAGS_PROT_READ};
     const CUmemAccessDesc description = {.location = memory_at(device).location,
                                          .flags = flags[access]};
-    return (int)driver.cuMemSetAccess((uintptr_t)address, bytes, &description, 1);
+    return (int)DRIVER(cuMemSetAccess)((uintptr_t)address, bytes, &description, 1);
 }
