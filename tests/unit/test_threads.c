@@ -238,6 +238,32 @@ static void threads_that_race_get_one_default_arena(void)
     assert_int_equal(held_resources().streams, 1);
 }
 
+static void *use_an_arena_of_its_own(void *context)
+{
+    static const unsigned flags[THREADS] = {0, ARENA_DEBUG, ARENA_INCREMENTAL, ARENA_UNTRACKED};
+    crew_t *crew = context;
+    uint64_t random = count_up(&crew->started);
+    const unsigned own_flags = flags[random];
+    meet(crew);
+    arena_t *arena = create_small_arena(own_flags);
+    letter_t *letter = write_letter(arena, &random);
+    assert_ok(arena_to_device(arena, 0));
+    assert_ok(arena_to_host(arena, 0));
+    burn_letter(letter);
+    assert_int_equal(stats_of(arena).live_blocks, 0);
+    check_and_destroy(arena);
+    return NULL;
+}
+
+/* Whatever the library sets up once for a process, these threads race to set up. */
+static void threads_make_the_first_arenas_together(void)
+{
+    crew_t crew;
+    start_crew(&crew, NULL, use_an_arena_of_its_own);
+    meet(&crew);
+    join_crew(&crew);
+}
+
 /* Every hook that may be a thread's first call, with blocks of each kind. */
 static void call_a_hook(size_t which)
 {
@@ -554,6 +580,7 @@ int main(void)
         TEST_ON(threads_use_more_arenas_than_they_keep_caches_for, HOPPER, HOST),
         TEST_ON(threads_use_more_arenas_than_they_keep_caches_for, HOPPER, MIRROR),
         TEST(threads_that_race_get_one_default_arena),
+        ON_EACH_BACKEND(threads_make_the_first_arenas_together),
         TEST(a_threads_first_hook_reads_nothing_before_it_has_found_an_arena),
         ON_EACH_BACKEND(parked_threads_survive_every_exclusive_call),
         ON_GPU_BACKENDS(threads_free_and_exit_while_the_gpu_owns_the_arena),
