@@ -78,7 +78,7 @@ typedef struct search {
 bool uma_is_warm(uma_extent_t hole, size_t pages, size_t alignment)
 {
     const size_t last = hole.first + uma_lead_to_alignment(hole, alignment) + pages - 1;
-    return uma_set_word(hole.segment, last, UMA_ONCE_USED) >> last % 64 & 1;
+    return uma_page_in_sets(hole.segment, last, UMA_ONCE_USED);
 }
 
 static bool suits(const uma_page_t *hole, const search_t *search)
