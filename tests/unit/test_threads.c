@@ -242,10 +242,10 @@ static void *use_an_arena_of_its_own(void *context)
 {
     static const unsigned flags[THREADS] = {0, ARENA_DEBUG, ARENA_INCREMENTAL, ARENA_UNTRACKED};
     crew_t *crew = context;
-    uint64_t random = count_up(&crew->started);
-    const unsigned own_flags = flags[random];
+    const size_t number = count_up(&crew->started);
+    uint64_t random = number;
     meet(crew);
-    arena_t *arena = create_small_arena(own_flags);
+    arena_t *arena = create_small_arena(flags[number]);
     letter_t *letter = write_letter(arena, &random);
     assert_ok(arena_to_device(arena, 0));
     assert_ok(arena_to_host(arena, 0));
