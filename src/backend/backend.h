@@ -49,10 +49,10 @@ typedef struct uma_memory {
     struct uma_standbys *standbys; /* what managed memory may come from then */
     char *base;
     uma_virtual_memory_t awaited; /* pinned memory that was made for such a kernel */
+    bool prefers_huge_pages;
     union {
-        uma_mirror_t mirror;     /* first, so that an initialiser zeroes all of it */
-        bool prefers_huge_pages; /* host */
-        void *allocation;        /* managed and pinned: what to release */
+        uma_mirror_t mirror; /* first, so that an initialiser zeroes all of it */
+        void *allocation;    /* managed and pinned: what to release */
     };
 } uma_memory_t;
 

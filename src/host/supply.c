@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "host/huge_pages.h"
 #include "host/thread_cache.h"
 #include "pages/holes.h"
 #include "pages/placement.h"
@@ -16,8 +17,6 @@ enum {
     MANY_OPEN_UNITS = 16,
     RESPITE_NS = 10 * 1000 * 1000,
     /* In pages, of which 16 make a MiB. */
-    SMALL_ARENA = 64,
-    HUGE_BLOCK = 512,
     LARGEST_STOCK = 256,
     FEW_IDLE_PAGES = 16, /* not worth a raid */
     MOST_SPARED_PAGES = 4096,
@@ -76,14 +75,11 @@ uma_shard_t *uma_move_into_shard(uma_arena_t *arena)
 bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages)
 {
     const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_ONCE_USED);
+    uma_consider_huge_pages(arena, pages);
     uma_take_from_hole(arena, hole, pages);
     uma_add_to_sets(pages, UMA_HOST_USED | UMA_ONCE_USED);
     if (arena->tracked)
         uma_conceal(uma_extent_address(pages), uma_extent_bytes(pages));
-    /* A small arena would be mostly waste, and a huge block may be meant to stay untouched. */
-    if (arena->backend->prefer_huge_pages && arena->pages->committed > SMALL_ARENA &&
-        uma_extent_pages(pages) < HUGE_BLOCK)
-        arena->backend->prefer_huge_pages(&pages.segment->memory);
     return is_zero;
 }
 

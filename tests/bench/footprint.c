@@ -29,13 +29,13 @@ static _Noreturn void give_up(run_t *run, int status)
     _exit(status);
 }
 
-/* Touches every page that the block gains. */
-static void *resize(run_t *run, void *block, size_t old_size, size_t size)
+/* Touches the pages that the block gains, up to `used`. */
+static void *resize(run_t *run, void *block, size_t old_size, size_t size, size_t used)
 {
     char *resized = run->arena ? arena_realloc(run->arena, block, size) : realloc(block, size);
     if (!resized)
         give_up(run, EXIT_FAILURE);
-    for (size_t offset = old_size; offset < size; offset += SYSTEM_PAGE)
+    for (size_t offset = old_size; offset < used; offset += SYSTEM_PAGE)
         ((volatile char *)resized)[offset] = 1;
     run->live += size - old_size;
     return resized;
@@ -43,7 +43,7 @@ static void *resize(run_t *run, void *block, size_t old_size, size_t size)
 
 static void *take(run_t *run, size_t size)
 {
-    return resize(run, NULL, 0, size);
+    return resize(run, NULL, 0, size, size);
 }
 
 static void give(run_t *run, void *block, size_t size)
@@ -95,7 +95,7 @@ static void growing_vector(run_t *run)
 {
     void *vector = NULL;
     for (size_t held = 0, size = MIB; size < 512 * MIB; held = size, size += size / 4) {
-        vector = resize(run, vector, held, size);
+        vector = resize(run, vector, held, size, size);
         observe(run);
     }
 }
@@ -117,6 +117,17 @@ static void phases(run_t *run)
             give(run, (void *)chain, sizes[phase]);
         }
     }
+}
+
+/* Buffers sized for the worst case, as stacks are, each beside a node. */
+static void sparse_buffers(run_t *run)
+{
+    for (size_t size = 64 * KIB; size <= 16 * MIB; size *= 4)
+        for (size_t i = 0; i < 128 * MIB / size; i++) {
+            take(run, NODE_BYTES);
+            resize(run, NULL, 0, size, size / 16);
+        }
+    observe(run);
 }
 
 static size_t status_bytes(const char *field)
@@ -208,5 +219,7 @@ int main(int argc, char **argv)
         measure(works[i].name, works[i].work, "host", ARENA_HOST, runs);
         measure(works[i].name, works[i].work, "mirror", ARENA_MIRROR, runs);
     }
+    /* A mirror's trip makes every page of a block resident. */
+    measure("sparse", sparse_buffers, "host", ARENA_HOST, runs);
     return bench_end();
 }

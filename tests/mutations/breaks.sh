@@ -124,6 +124,10 @@ breaking "a freed run does not join the hole before it" \
 breaking "calloc trusts a used page to be zero" \
     src/host/supply.c uma_use_pages ' && !uma_in_sets(pages, UMA_ONCE_USED)' ''
 
+caught_by test_huge_pages barely_used_blocks
+breaking "barely used blocks get huge pages" \
+    src/host/huge_pages.c uma_consider_huge_pages ' && is_dense(on_trial)' ' && (is_dense(on_trial), 1)'
+
 caught_by test_caches a_page_4_gib_away
 breaking "a free trusts the label of a page in another leaf" \
     src/host/quick.h uma_quick_give '= uma_latest_label_of(' '= (uint32_t)uma_latest_label_of('
