@@ -1,19 +1,11 @@
 #include "core/page_sets.h"
 
-static uint64_t union_of(const uint64_t *words, unsigned sets)
+static uint64_t matching(const uma_segment_t *segment, size_t page, const uma_filter_t *filter)
 {
-    uint64_t pages = 0;
-    for (; sets; sets &= sets - 1)
-        pages |= words[__builtin_ctz(sets)];
-    return pages;
-}
-
-static uint64_t matching(const uint64_t *words, const uma_filter_t *filter)
-{
-    uint64_t pages = filter->any ? union_of(words, filter->any) : ~(uint64_t)0;
+    uint64_t pages = filter->any ? uma_set_word(segment, page, filter->any) : ~(uint64_t)0;
     for (unsigned sets = filter->all; sets; sets &= sets - 1)
-        pages &= words[__builtin_ctz(sets)];
-    return pages & ~union_of(words, filter->none);
+        pages &= uma_set_word(segment, page, sets & -sets);
+    return pages & ~uma_set_word(segment, page, filter->none);
 }
 
 /* The first page in [from, limit) that matches or fails to, as asked; else the limit. */
@@ -21,7 +13,7 @@ static size_t find(const uma_segment_t *segment, const uma_filter_t *filter, boo
                    size_t from, size_t limit)
 {
     for (; from < limit; from = (from | 63) + 1) {
-        const uint64_t pages = matching(segment->sets[from / 64], filter);
+        const uint64_t pages = matching(segment, from, filter);
         const uint64_t found = (match ? pages : ~pages) >> from % 64;
         if (found)
             return uma_min(from + (size_t)__builtin_ctzll(found), limit);
@@ -88,7 +80,7 @@ void uma_empty_sets(const uma_arena_t *arena, unsigned sets)
 bool uma_in_sets(uma_extent_t extent, unsigned sets)
 {
     for (size_t page = extent.first; page < extent.end; page = (page | 63) + 1)
-        if (union_of(extent.segment->sets[page / 64], sets) & covered(extent, page))
+        if (uma_set_word(extent.segment, page, sets) & covered(extent, page))
             return true;
     return false;
 }

@@ -76,10 +76,14 @@ static inline uma_extent_t uma_whole_segment(uma_segment_t *segment)
     return uma_pages_at(segment, 0, segment->page_count);
 }
 
-/* A bit for each of the 64 pages that share a word with this one. */
-static inline uint64_t uma_set_word(const uma_segment_t *segment, size_t page, uma_set_t set)
+/* A bit for each of the 64 pages that share a word with this one: whether it is in any of `sets`.
+ */
+static inline uint64_t uma_set_word(const uma_segment_t *segment, size_t page, unsigned sets)
 {
-    return segment->sets[page / 64][__builtin_ctz(set)];
+    uint64_t pages = 0;
+    for (; sets; sets &= sets - 1)
+        pages |= segment->sets[page / 64][__builtin_ctz(sets)];
+    return pages;
 }
 
 static inline bool uma_page_in_sets(uma_segment_t *segment, size_t page, unsigned sets)

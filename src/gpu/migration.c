@@ -118,10 +118,7 @@ typedef struct tract {
 
 static uint32_t pages_in(const tract_t *tract, unsigned sets)
 {
-    uint64_t pages = 0;
-    for (; sets; sets &= sets - 1)
-        pages |= uma_set_word(tract->segment, tract->first, (uma_set_t)(sets & -sets));
-    return (uint32_t)(pages >> tract->first % 64);
+    return (uint32_t)(uma_set_word(tract->segment, tract->first, sets) >> tract->first % 64);
 }
 
 static size_t count_of(uint32_t pages)
