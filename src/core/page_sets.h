@@ -76,8 +76,7 @@ static inline uma_extent_t uma_whole_segment(uma_segment_t *segment)
     return uma_pages_at(segment, 0, segment->page_count);
 }
 
-/* A bit for each of the 64 pages that share a word with this one: whether it is in any of `sets`.
- */
+/* Which of the 64 pages that share a word with this one are in any of the sets, a bit each. */
 static inline uint64_t uma_set_word(const uma_segment_t *segment, size_t page, unsigned sets)
 {
     uint64_t pages = 0;

@@ -4,14 +4,16 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "core/address_map.h"
 #include "support/support.h"
 
+enum { SYSTEM_PAGE = 4096 };
+
 /* Less the address map's leaves, which the process keeps by design. */
 static inline fake_resources_t held_resources(void)
 {
-    enum { SYSTEM_PAGE = 4096 };
     fake_resources_t held = fake_resources();
     for (size_t i = 0; i < UMA_LEAVES; i++)
         if (uma_leaves[i])
@@ -43,6 +45,12 @@ static inline void start_lean_machine(void)
 {
     const fake_machine_t machine = lean_machine();
     fake_start(&machine);
+}
+
+static inline void forbid_huge_pages(void)
+{
+    if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0)
+        skip_because("huge pages cannot be turned off here");
 }
 
 /* A figure of /proc/self/status, such as "VmRSS". */

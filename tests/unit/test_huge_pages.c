@@ -1,11 +1,8 @@
 /* The host backend asks for huge pages where blocks are filled, and not where they are barely used.
  * The system's huge pages are off, so that the verdicts do not depend on how it is set up. */
-#include <sys/prctl.h>
-
 #include "core/address_map.h"
 #include "interface.h"
-
-enum { SYSTEM_PAGE = 4096 };
+#include "resources.h"
 
 #define HEAP_BYTES (192 * MIB)
 
@@ -13,8 +10,7 @@ static const size_t sizes[] = {32 * KIB, 200 * KIB, MIB, 6 * MIB, 20 * MIB};
 
 static arena_t *arena_on_small_pages(void)
 {
-    if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0)
-        skip_because("huge pages cannot be turned off here");
+    forbid_huge_pages();
     return plain_arena(.kernel_bytes = 0);
 }
 

@@ -1,6 +1,5 @@
 /* What the mirror keeps resident and pinned, and how it moves scattered pages. */
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "batch.h"
@@ -9,7 +8,7 @@
 #include "platform/os.h"
 #include "resources.h"
 
-enum { PAGE = UMA_PAGE_BYTES, SYSTEM_PAGE = 4096, TRACT_PAGES = UMA_HUGE_PAGE_BYTES / PAGE };
+enum { PAGE = UMA_PAGE_BYTES, TRACT_PAGES = UMA_HUGE_PAGE_BYTES / PAGE };
 enum { BATCHES_EXIST = CUDART_VERSION >= 12080 };
 
 typedef bool (*pattern_t)(size_t page);
@@ -111,12 +110,6 @@ static size_t resident_in(const field_t *field)
 static size_t pinned_in(const field_t *field)
 {
     return fake_resources().pinned_bytes - field->pinned_before;
-}
-
-static void forbid_huge_pages(void)
-{
-    if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0)
-        skip_because("huge pages cannot be turned off here");
 }
 
 /* Where Linux gives every touch of a memfd a huge page, no page can be resident alone. */

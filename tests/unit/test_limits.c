@@ -397,7 +397,7 @@ static void a_process_that_locks_its_memory_gets_enomem_at_the_limit(void)
 
 /* ---- Resident memory ---- */
 
-enum { SOILED_BLOCKS = 96, SYSTEM_PAGE = 4096 };
+enum { SOILED_BLOCKS = 96 };
 
 static batch_t *soiled_blocks(void)
 {
