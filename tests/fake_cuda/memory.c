@@ -4,14 +4,19 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { PROMISED_ALIGNMENT = 256, REMEMBERED = 16 };
+enum { PROMISED_ALIGNMENT = 256 };
 
 static bool managed_closed;
 
 /* Real CUDA hands out the same addresses after a reset, which is what makes a stale pointer
- * dangerous. The oldest allocation is last. */
-static char *reset_addresses[REMEMBERED];
-static size_t reset_count, reset_left;
+ * dangerous. They stay reserved meanwhile, or any other mmap could take them. Oldest first. */
+typedef struct kept_span {
+    struct kept_span *next;
+    char *address;
+    size_t bytes;
+} kept_span_t;
+
+static kept_span_t *kept_spans;
 
 bool fake_device_has_room(int device, size_t bytes)
 {
@@ -33,12 +38,26 @@ static void account(const region_t *region, int sign)
     }
 }
 
-static char *next_address_hint(region_kind_t kind)
+/* Unmaps what lies past the first `bytes` of the oldest span, or all of it if it is too short. */
+static char *take_kept_span(size_t bytes)
 {
-    if (kind != REGION_DEVICE || reset_left == 0)
-        return NULL;
-    reset_left--;
-    return reset_addresses[--reset_count % REMEMBERED];
+    const kept_span_t span = *kept_spans;
+    free(kept_spans);
+    kept_spans = span.next;
+    const size_t taken = bytes <= span.bytes ? bytes : 0;
+    if (taken < span.bytes)
+        fake_unmap(span.address + taken, span.bytes - taken);
+    return taken ? span.address : NULL;
+}
+
+static void keep_span(const region_t *region)
+{
+    if (mmap(region->span, region->span_bytes, PROT_NONE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+        fake_die("cudaDeviceReset", "cannot keep an allocation's addresses");
+    kept_span_t *span = fake_zeroed(sizeof *span);
+    *span = (kept_span_t){kept_spans, region->span, region->span_bytes};
+    kept_spans = span;
 }
 
 static cudaError_t allocate(region_kind_t kind, void **result, size_t bytes)
@@ -54,7 +73,9 @@ static cudaError_t allocate(region_kind_t kind, void **result, size_t bytes)
     /* Only 256 bytes of alignment are promised; page-locked memory comes in whole pages. */
     const size_t skew = kind == REGION_HOST ? HOST_PAGE : PROMISED_ALIGNMENT;
     const size_t span_bytes = round_up(skew + bytes, REGION_ALIGNMENT);
-    char *span = fake_reserve_addresses(span_bytes, REGION_ALIGNMENT, next_address_hint(kind));
+    char *span = kind == REGION_DEVICE && kept_spans ? take_kept_span(span_bytes) : NULL;
+    if (!span)
+        span = fake_reserve_addresses(span_bytes, REGION_ALIGNMENT, NULL);
     char *storage = span ? fake_dirty_storage(span_bytes) : NULL;
     if (!storage || !fake_alias(storage, span_bytes, span)) {
         fake_unmap(span, span_bytes);
@@ -75,31 +96,32 @@ static cudaError_t allocate(region_kind_t kind, void **result, size_t bytes)
     return cudaSuccess;
 }
 
-static void release(region_t *region)
+static void release(region_t *region, bool keeps_addresses)
 {
     account(region, -1);
     free(region->residency);
     fake_unmap(region->storage - (region->address - region->span), region->span_bytes);
-    fake_unmap(region->span, region->span_bytes);
+    if (keeps_addresses)
+        keep_span(region);
+    else
+        fake_unmap(region->span, region->span_bytes);
     fake_remove_region(region);
 }
 
 void fake_release_memory(int device)
 {
-    reset_count = 0;
+    while (kept_spans)
+        take_kept_span(0);
     for (region_t *region = fake_regions, *next; region; region = next) {
         next = region->next;
         if (region->kind == REGION_RESERVATION || region->kind == REGION_MAPPING ||
             (device != EVERY_DEVICE && region->device != device))
             continue;
-        if (region->kind == REGION_DEVICE)
-            reset_addresses[reset_count++ % REMEMBERED] = region->span;
         if (region->kind == REGION_PIN)
             fake_release_pin(region);
         else
-            release(region);
+            release(region, region->kind == REGION_DEVICE && device != EVERY_DEVICE);
     }
-    reset_left = reset_count < REMEMBERED ? reset_count : REMEMBERED;
 }
 
 bool fake_managed_is_closed(void)
@@ -177,7 +199,7 @@ static cudaError_t free_either(region_kind_t kind, region_kind_t other_kind, con
         (region->kind != kind && region->kind != other_kind))
         return fake_refuse(cudaErrorInvalidValue,
                            "not the start of a live allocation of this kind");
-    release(region);
+    release(region, false);
     return cudaSuccess;
 }
 

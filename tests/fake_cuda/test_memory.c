@@ -76,6 +76,11 @@ static void a_reset_reuses_addresses_under_new_ids(void)
         assert_false(DRIVER(cuPointerGetAttribute)(&ids[i], CU_POINTER_ATTRIBUTE_BUFFER_ID,
                                                    (uintptr_t)memory[i]));
         assert_cuda(cudaDeviceReset());
+        /* Nothing else in the process can take them first. */
+        void *page = (char *)memory[i] - (uintptr_t)memory[i] % PAGE;
+        assert_ptr_equal(
+            mmap(page, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+            MAP_FAILED);
     }
     assert_ptr_equal(memory[0], memory[1]);
     assert_true(ids[0] != ids[1]);

@@ -186,14 +186,14 @@ static void once_growth_has_met_a_device_reset_no_block_is_handed_out(void)
 static void lost_arenas_that_are_never_destroyed_end_in_a_clear_error(void)
 {
     const arena_options_t options = {.backend = test_backend(), .max_bytes = PAGE};
-    enum { TRIES = 16 * UMA_HANDLE_PLACES };
+    enum { TRIES = UMA_HANDLE_PLACES + 1 };
     arena_t *lost[TRIES];
     size_t count = 0;
     while (count < TRIES && (lost[count] = arena_create(&options))) {
         count++;
         assert_cuda(cudaDeviceReset());
     }
-    assert_in_range(count, UMA_HANDLE_PLACES, TRIES - 1);
+    assert_int_equal(count, UMA_HANDLE_PLACES);
     assert_contains(arena_last_error(), "lost in device resets");
     while (count)
         arena_destroy(lost[--count]);
