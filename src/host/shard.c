@@ -17,7 +17,25 @@ static void push_empty(uma_shard_t *shard, uma_unit_t *unit)
     unit->next = *list;
     *list = unit;
     shard->classes_with_empty[unit->size_class / 64] |= (uint64_t)1 << unit->size_class % 64;
+}
+
+static void make_spare(uma_shard_t *shard, uma_unit_t *unit)
+{
+    const bool is_zero = unit->role == UMA_RUN_HEAD && unit->standings[0] == UMA_FRESH;
+    uma_close_unit(unit);
+    uma_add_spare(&shard->spare, shard->number, uma_unit_pages(unit), is_zero);
+}
+
+/* Where frees and allocations take turns, slabs and runs that wait for their own class keep the
+ * free pages around them apart, and the heap grows by up to a quarter. After a burst of frees they
+ * are mostly taken again as they are, and joining them would only cost time. */
+static void set_aside_empty(uma_shard_t *shard, uma_unit_t *unit)
+{
     set_idle_pages(shard, uma_idle_pages(shard) + unit->pages);
+    if (shard->is_thrifty && shard->was_taken_from_last && unit->role != UMA_SMALL_PAGE)
+        make_spare(shard, unit);
+    else
+        push_empty(shard, unit);
 }
 
 /* Its pages still count as idle. */
@@ -50,10 +68,7 @@ static bool close_an_empty_unit(uma_shard_t *shard, uint32_t needy_class)
         size_class = next_class_with_empty(shard, 0);
     if (size_class == UMA_NO_CLASS)
         return false;
-    uma_unit_t *unit = pop_empty(shard, size_class);
-    const bool is_zero = unit->role == UMA_RUN_HEAD && unit->standings[0] == UMA_FRESH;
-    uma_close_unit(unit);
-    uma_add_spare(&shard->spare, shard->number, uma_unit_pages(unit), is_zero);
+    make_spare(shard, pop_empty(shard, size_class));
     return true;
 }
 
@@ -131,7 +146,7 @@ size_t uma_take_from_locked_shard(uma_shard_t *shard, uint32_t size_class, void 
     if (missing)
         memmove((void *)blocks, (const void *)(blocks + missing),
                 (wanted - missing) * sizeof *blocks);
-    shard->was_used = true;
+    shard->was_used = shard->was_taken_from_last = true;
     return wanted - missing;
 }
 
@@ -156,7 +171,7 @@ static size_t give_to_unit(uma_shard_t *shard, uma_unit_t *unit, void *const *bl
     if (!unit->used && !was_full)
         uma_unlink_unit(open, unit);
     if (!unit->used)
-        push_empty(shard, unit);
+        set_aside_empty(shard, unit);
     else if (was_full)
         uma_link_unit(open, unit);
     return done;
@@ -194,8 +209,10 @@ void uma_give_to_shards(const uma_arena_t *arena, void **blocks, size_t count, u
             else
                 blocks[kept++] = blocks[done++];
         }
-        if (shard)
+        if (shard) {
+            shard->was_taken_from_last = false;
             uma_unlock_shard(shard);
+        }
         count = kept;
     }
 }

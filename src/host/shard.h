@@ -10,7 +10,7 @@
 #include "host/spare.h"
 
 /* Every unit with 0 < used < its blocks is open, and every one with none used is empty. An empty
- * unit keeps its class until its pages are needed, as most are used again for the same. */
+ * unit may keep its class until its pages are needed, as most are used again for the same. */
 typedef struct uma_unit_lists {
     uma_unit_t *open, *empty;
 } uma_unit_lists_t;
@@ -19,6 +19,8 @@ typedef struct uma_shard {
     uma_mutex_t lock;
     uint8_t number;
     bool was_used;                  /* has given out a block since it was last raided */
+    bool was_taken_from_last;       /* no block has come back since */
+    bool is_thrifty;                /* memory was dear when it last got pages */
     _Atomic size_t idle_pages;      /* spare or in empty units; others read it without the lock */
     uint64_t classes_with_empty[2]; /* a bit for each */
     uma_unit_lists_t lists[UMA_HOST_CLASSES];

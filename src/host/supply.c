@@ -20,6 +20,7 @@ enum {
     LARGEST_STOCK = 256,
     FEW_IDLE_PAGES = 16, /* not worth a raid */
     MOST_SPARED_PAGES = 4096,
+    LARGE_ARENA = 4096,
 };
 
 /* What a request is about to do, unless a raid helps it. */
@@ -251,6 +252,12 @@ static arena_status_t find_pages(uma_arena_t *arena, request_t *request, uma_ext
                : uma_place_pages(arena, request->pages, request->alignment, hole, pages);
 }
 
+/* Thrift adds about a quarter to a large block's time, and a small heap has little to save. */
+static bool is_memory_dear(const uma_arena_t *arena)
+{
+    return arena->pages->committed >= uma_min(LARGE_ARENA, arena->max_bytes / 2 >> UMA_PAGE_SHIFT);
+}
+
 arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_t size_class,
                                  bool stocks_up, void **blocks, size_t *count)
 {
@@ -265,6 +272,7 @@ arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_
         pages.end += stocks_up ? stock - stock % request.pages : 0;
         const bool is_zero = uma_use_pages(arena, hole, pages);
         uma_lock_shard(shard);
+        shard->is_thrifty = is_memory_dear(arena);
         uma_add_to_shard(shard, pages, is_zero);
         request.taken = uma_take_from_locked_shard(shard, size_class, blocks, request.wanted);
         uma_unlock_shard(shard);

@@ -152,6 +152,29 @@ static void small_blocks_and_the_room_use_a_wide_segment_when_nothing_else_is_le
     check_and_destroy(arena);
 }
 
+/* ---- Blocks of mixed sizes ---- */
+
+static void random_replacement_in_a_large_heap_leaves_few_scraps(void)
+{
+    enum { LIVE = 1024, STEPS = 200 * LIVE };
+    static void *blocks[LIVE];
+    static size_t sizes[LIVE];
+    arena_t *arena = plain_arena(.max_bytes = 0);
+    uint64_t random = 1;
+    size_t live = 0, peak = 0;
+    for (size_t step = 0; step < STEPS; step++) {
+        const size_t i = random_below(&random, LIVE), least = 32 * KIB << random_below(&random, 5);
+        arena_free(arena, blocks[i]);
+        live -= sizes[i];
+        sizes[i] = least + random_below(&random, least);
+        assert_non_null(blocks[i] = arena_alloc(arena, sizes[i]));
+        live += sizes[i];
+        peak = peak > live ? peak : live;
+    }
+    assert_in_range(stats_of(arena).committed_bytes, peak, peak + peak / 2);
+    check_and_destroy(arena);
+}
+
 /* ---- Growing without a copy ---- */
 
 static void a_vector_grows_to_nearly_the_cap(void)
@@ -396,6 +419,7 @@ int main(void)
         ON_EACH_BACKEND(phases_of_different_sizes_share_their_memory),
         ON_EACH_BACKEND(more_huge_blocks_than_segments),
         ON_EACH_BACKEND(small_blocks_and_the_room_use_a_wide_segment_when_nothing_else_is_left),
+        TEST_ON(random_replacement_in_a_large_heap_leaves_few_scraps, HOPPER, HOST),
         WHERE_MEMORY_REGROWS(a_vector_grows_to_nearly_the_cap),
         TEST_ON(a_regrown_block_travels_again, HOPPER, MIRROR),
         WHERE_MEMORY_REGROWS(a_failure_while_regrowing_costs_no_block),

@@ -129,10 +129,10 @@ static void *swap_many_letters(void *context)
     return NULL;
 }
 
-static void watch_a_crew_swap_letters(unsigned flags)
+static void watch_a_crew_swap_letters(arena_t *arena)
 {
     crew_t crew;
-    start_crew(&crew, create_small_arena(flags), swap_many_letters);
+    start_crew(&crew, arena, swap_many_letters);
     meet(&crew);
     do {
         const arena_stats_t stats = stats_of(crew.arena);
@@ -147,12 +147,21 @@ static void watch_a_crew_swap_letters(unsigned flags)
 
 static void threads_free_each_others_blocks_while_stats_and_check_run(void)
 {
-    watch_a_crew_swap_letters(ARENA_UNTRACKED);
+    watch_a_crew_swap_letters(create_small_arena(ARENA_UNTRACKED));
+}
+
+static void threads_free_each_others_blocks_in_thrifty_shards(void)
+{
+    const arena_options_t half_room = {
+        .max_bytes = 64 * MIB, .kernel_bytes = 32 * MIB, .flags = ARENA_UNTRACKED};
+    arena_t *arena = create_arena(&half_room);
+    assert_in_range(stats_of(arena).committed_bytes, 32 * MIB, 64 * MIB);
+    watch_a_crew_swap_letters(arena);
 }
 
 static void a_debug_arena_blames_no_thread(void)
 {
-    watch_a_crew_swap_letters(ARENA_DEBUG);
+    watch_a_crew_swap_letters(create_small_arena(ARENA_DEBUG));
 }
 
 enum { KEPT_LETTERS = 1500 };
@@ -574,6 +583,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_EACH_BACKEND(threads_free_each_others_blocks_while_stats_and_check_run),
+        TEST_ON(threads_free_each_others_blocks_in_thrifty_shards, HOPPER, MIRROR),
         TEST_ON(a_debug_arena_blames_no_thread, HOPPER, HOST),
         TEST_ON(a_debug_arena_blames_no_thread, HOPPER, MIRROR),
         ON_EACH_BACKEND(threads_grow_an_arena_together),
