@@ -34,6 +34,9 @@ breaking "a page is taken with a live block in it" \
 caught_by test_threads parked_thread
 breaking "a thread's cache outlives reset" \
     src/api/lifecycle.c reset 'uma_gather_free_blocks(arena);' ''
+
+# This break locks a freed arena, which may hang unless a sanitizer stops the first touch.
+caught_by test_threads 'parked_threads_survive_every_exclusive_call [HOPPER HOST]' address
 breaking "a thread's cache outlives destroy" \
     src/host/thread_cache.c uma_abandon_caches 'cache->handle = NULL;' ''
 
