@@ -323,7 +323,7 @@ static void a_threads_first_hook_reads_nothing_before_it_has_found_an_arena(void
     assert_int_equal(stats_of(arena_default()).live_blocks, 0);
 }
 
-/* ---- Parked threads ---- */
+/* ---- Threads parked through a reset, a destroy or a hand-over ---- */
 
 enum { PARKINGS = 6 };
 
@@ -407,75 +407,6 @@ static void threads_free_and_exit_while_the_gpu_owns_the_arena(void)
     assert_ok(arena_to_host(crew.arena, 0));
     assert_empty_and_destroy(crew.arena);
 }
-
-/* ---- Exit ---- */
-
-static void *work_and_exit(void *context)
-{
-    crew_t *crew = context;
-    uint64_t random = count_up(&crew->started);
-    for (size_t i = 0; i < 50; i++)
-        burn_letter(write_letter(crew->arena, &random));
-    meet(crew);
-    return NULL;
-}
-
-static void an_exiting_thread_returns_its_cache(void)
-{
-    crew_t crew;
-    start_crew(&crew, create_small_arena(ARENA_UNTRACKED), work_and_exit);
-    meet(&crew);
-    join_crew(&crew);
-    assert_empty_and_destroy(crew.arena);
-}
-
-static void exit_may_race_reset_and_destroy(void)
-{
-    for (size_t round = 0; round < 40; round++) {
-        crew_t crew;
-        start_crew(&crew, create_small_arena(ARENA_UNTRACKED), work_and_exit);
-        meet(&crew);
-        if (round % 2) {
-            assert_ok(arena_reset(crew.arena));
-            assert_empty_and_destroy(crew.arena);
-        } else {
-            arena_destroy(crew.arena);
-        }
-        join_crew(&crew);
-    }
-}
-
-static pthread_key_t late_key;
-
-static void work_late(void *context)
-{
-    crew_t *crew = context;
-    uint64_t random = count_up(&crew->finished);
-    swap_letters(crew, crew->arena, &random, 100);
-}
-
-static void *leave_work_for_later(void *context)
-{
-    assert_int_equal(pthread_setspecific(late_key, context), 0);
-    return work_and_exit(context);
-}
-
-static void a_destructor_may_allocate_after_its_threads_cache_is_gone(void)
-{
-    crew_t crew;
-    arena_t *arena = create_small_arena(ARENA_UNTRACKED);
-    /* Keys made later have their destructors run later. */
-    arena_free(arena, arena_alloc(arena, 1));
-    assert_int_equal(pthread_key_create(&late_key, work_late), 0);
-    start_crew(&crew, arena, leave_work_for_later);
-    meet(&crew);
-    join_crew(&crew);
-    assert_int_equal(crew.finished, THREADS);
-    empty_mailboxes(&crew);
-    assert_empty_and_destroy(arena);
-}
-
-/* ---- Threads that sleep through a reset, a destroy or a hand-over ---- */
 
 enum { PARKED = 4 };
 
@@ -579,6 +510,73 @@ static void a_thread_may_exit_while_the_gpu_owns_its_cached_blocks(void)
     end_batch(cached);
 }
 
+/* ---- Exit ---- */
+
+static void *work_and_exit(void *context)
+{
+    crew_t *crew = context;
+    uint64_t random = count_up(&crew->started);
+    for (size_t i = 0; i < 50; i++)
+        burn_letter(write_letter(crew->arena, &random));
+    meet(crew);
+    return NULL;
+}
+
+static void an_exiting_thread_returns_its_cache(void)
+{
+    crew_t crew;
+    start_crew(&crew, create_small_arena(ARENA_UNTRACKED), work_and_exit);
+    meet(&crew);
+    join_crew(&crew);
+    assert_empty_and_destroy(crew.arena);
+}
+
+static void exit_may_race_reset_and_destroy(void)
+{
+    for (size_t round = 0; round < 40; round++) {
+        crew_t crew;
+        start_crew(&crew, create_small_arena(ARENA_UNTRACKED), work_and_exit);
+        meet(&crew);
+        if (round % 2) {
+            assert_ok(arena_reset(crew.arena));
+            assert_empty_and_destroy(crew.arena);
+        } else {
+            arena_destroy(crew.arena);
+        }
+        join_crew(&crew);
+    }
+}
+
+static pthread_key_t late_key;
+
+static void work_late(void *context)
+{
+    crew_t *crew = context;
+    uint64_t random = count_up(&crew->finished);
+    swap_letters(crew, crew->arena, &random, 100);
+}
+
+static void *leave_work_for_later(void *context)
+{
+    assert_int_equal(pthread_setspecific(late_key, context), 0);
+    return work_and_exit(context);
+}
+
+static void a_destructor_may_allocate_after_its_threads_cache_is_gone(void)
+{
+    crew_t crew;
+    arena_t *arena = create_small_arena(ARENA_UNTRACKED);
+    /* Keys made later have their destructors run later. */
+    arena_free(arena, arena_alloc(arena, 1));
+    assert_int_equal(pthread_key_create(&late_key, work_late), 0);
+    start_crew(&crew, arena, leave_work_for_later);
+    meet(&crew);
+    join_crew(&crew);
+    assert_int_equal(crew.finished, THREADS);
+    empty_mailboxes(&crew);
+    assert_empty_and_destroy(arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -594,13 +592,13 @@ int main(void)
         TEST(a_threads_first_hook_reads_nothing_before_it_has_found_an_arena),
         ON_EACH_BACKEND(parked_threads_survive_every_exclusive_call),
         ON_GPU_BACKENDS(threads_free_and_exit_while_the_gpu_owns_the_arena),
+        ON_EACH_BACKEND(a_parked_thread_keeps_no_block_through_a_reset),
+        ON_EACH_BACKEND(a_parked_thread_keeps_no_block_of_an_arena_made_again_at_one_address),
+        ON_GPU_BACKENDS(a_thread_may_exit_while_the_gpu_owns_its_cached_blocks),
         TEST_ON(an_exiting_thread_returns_its_cache, HOPPER, HOST),
         TEST_ON(exit_may_race_reset_and_destroy, HOPPER, HOST),
         TEST_ON(exit_may_race_reset_and_destroy, HOPPER, MIRROR),
         TEST_ON(a_destructor_may_allocate_after_its_threads_cache_is_gone, HOPPER, HOST),
-        ON_EACH_BACKEND(a_parked_thread_keeps_no_block_through_a_reset),
-        ON_EACH_BACKEND(a_parked_thread_keeps_no_block_of_an_arena_made_again_at_one_address),
-        ON_GPU_BACKENDS(a_thread_may_exit_while_the_gpu_owns_its_cached_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
