@@ -139,6 +139,43 @@ static void a_full_heap_refuses_without_a_search(void)
     close_grid(grid);
 }
 
+static void take_untouched(size_t thread, void *context)
+{
+    grid_t *grid = context;
+    grid->blocks[thread] = uma_k_alloc(grid->arena, UMA_MAX_SMALL);
+}
+
+static void give_one_in_ten(size_t thread, void *context)
+{
+    grid_t *grid = context;
+    if (scramble(thread) % 10 == 0)
+        uma_k_free(grid->arena, grid->blocks[thread]);
+}
+
+static void note_group_of_pick(size_t thread, void *context)
+{
+    grid_t *grid = context;
+    const uint32_t page =
+        uma_k_pick(uma_k_heap(grid->arena), UMA_CLASSES - 1, (uint32_t)scramble(thread));
+    assert_true(page < UMA_K_EMPTY_LEAF);
+    grid->sizes[thread] = page / UMA_GROUP_PAGES;
+}
+
+static void a_small_last_group_draws_few_picks(void)
+{
+    enum { PAGES = UMA_GROUP_PAGES + 64, BLOCKS = 2 * PAGES, PICKS = 1024 };
+    grid_t *grid = open_grid(PAGES);
+    run_grid(grid, BLOCKS + 1, take_untouched);
+    run_grid(grid, BLOCKS + 1, give_one_in_ten);
+    run_grid(grid, PICKS, note_group_of_pick);
+    size_t in_last_group = 0;
+    for (size_t i = 0; i < PICKS; i++)
+        in_last_group += grid->sizes[i] != 0;
+    assert_in_range(in_last_group, 1, PICKS / 8);
+    assert_status(arena_sync(grid->arena, 0), ARENA_ERR_KERNEL_OUT_OF_MEMORY);
+    close_grid(grid);
+}
+
 static void one_free_ends_a_famine(void)
 {
     for (size_t size = 1024; size <= PAGE; size *= 64) {
@@ -332,6 +369,7 @@ int main(void)
         ON_BOTH_SCHEDULERS(a_divergent_warps_small_blocks_lie_together),
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),
         ON_BOTH_SCHEDULERS(a_full_heap_refuses_without_a_search),
+        TEST_ON(a_small_last_group_draws_few_picks, HOPPER, MIRROR),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),
         ON_BOTH_SCHEDULERS(a_larger_blocks_free_ends_a_famine_too),
         ON_BOTH_SCHEDULERS(the_advised_reserve_is_enough),

@@ -211,6 +211,30 @@ UMA_K_FAST uint32_t uma_k_choose_bit(uint32_t *fraction, uint64_t bits)
     return bits ? uma_k_nth_bit64(bits, uma_k_choose(fraction, uma_k_count_bits64(bits))) : 0;
 }
 
+/* The first page of one of a cluster's groups, whose branch it stores. A segment's last group may
+ * have a single leaf, which would soon be spent if it drew as many lanes as a full group. So one
+ * with under half the leaves of its neighbour passes lanes on to that. Free pages are taken from
+ * the bottom, and need no such help. */
+UMA_K_FAST uint32_t uma_k_pick_group(uma_heap_t *heap, uint32_t set, uint32_t cluster,
+                                     uint64_t roots, uint32_t *fraction, uint64_t *branch)
+{
+    const uint32_t group = uma_k_choose_bit(fraction, roots);
+    const uint64_t lower = roots & (uma_k_bit64(group) - 1);
+    uint32_t first = (cluster * 64 + group) << UMA_GROUP_SHIFT;
+    const uint32_t next = (cluster * 64 + 63 - uma_k_leading_zeros64(lower ? lower : roots))
+                          << UMA_GROUP_SHIFT;
+    *branch = uma_k_load64(&uma_k_summary(heap, first)->branches[set]);
+    if (set != UMA_FREE_PAGES) {
+        const uint64_t other = uma_k_load64(&uma_k_summary(heap, next)->branches[set]);
+        if (uma_k_choose(fraction, uma_k_count_bits64(other)) > 2 * uma_k_count_bits64(*branch)) {
+            first = next;
+            *branch = other;
+        }
+    }
+    UMA_FORGET(first);
+    return first;
+}
+
 /* The first page of a leaf of the set, whose bits it stores: the lowest leaf for a fraction of 0,
  * and one at random for a random one. A leaf is empty while another lane is about to prune it. */
 UMA_K_FAST uint32_t uma_k_pick_leaf(uma_heap_t *heap, uint32_t set, uint32_t *fraction,
@@ -230,10 +254,9 @@ UMA_K_FAST uint32_t uma_k_pick_leaf(uma_heap_t *heap, uint32_t set, uint32_t *fr
     if (!bits)
         return UMA_K_SET_IS_EMPTY;
     uma_k_acquire();
-    uint32_t page = (cluster * 64 + uma_k_choose_bit(fraction, bits)) << UMA_GROUP_SHIFT;
-    uma_summary_t *summary = uma_k_summary(heap, page);
-    page += 64 * uma_k_choose_bit(fraction, uma_k_load64(&summary->branches[set]));
-    *leaf = uma_k_load64(uma_k_leaf(summary, set, page));
+    uint32_t page = uma_k_pick_group(heap, set, cluster, bits, fraction, &bits);
+    page += 64 * uma_k_choose_bit(fraction, bits);
+    *leaf = uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), set, page));
     return page + (*leaf ? 0 : UMA_K_EMPTY_LEAF);
 }
 
