@@ -11,7 +11,7 @@
 
 enum {
     UMA_K_PICKS = 12,
-    UMA_K_PICKS_IN_A_LEAF = 2,
+    UMA_K_PAGES_IN_A_PICK = 4,
     UMA_K_TRIES_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
     UMA_K_RANKED_BLOCKS = 128
 };
@@ -109,36 +109,54 @@ UMA_K_FAST uint64_t uma_k_redeem_claim(uma_record_t *record, uint64_t state)
     return 0;
 }
 
+/* The first open page among a few of the leaf's, from this one on and round, or else NULL. Pages
+ * stay listed when they fill, so in a crowded room most are full. Their loads overlap. */
+UMA_K_FAST uma_record_t *uma_k_open_neighbour(uma_heap_t *heap, uint32_t size_class, uint32_t page,
+                                              uint64_t leaf)
+{
+    uma_record_t *records = uma_k_record(heap, page / 64 * 64);
+    uint32_t listed = (uint32_t)(leaf >> page % 64 | leaf << (63 - page % 64) << 1);
+    uint32_t states[UMA_K_PAGES_IN_A_PICK], open = 0;
+    for (uint32_t i = 0, rest = listed; i < UMA_K_PAGES_IN_A_PICK; i++, rest &= rest - 1)
+        states[i] =
+            rest ? (uint32_t)uma_k_load64(&records[(page + uma_k_lowest_bit(rest)) % 64].state) : 0;
+    UMA_FORGET(listed);
+    for (uint32_t i = 0; i < UMA_K_PAGES_IN_A_PICK; i++, listed &= listed - 1)
+        open |= uma_page_is_open(states[i], size_class) ? listed & -listed : 0;
+    return open ? &records[(page + uma_k_lowest_bit(open)) % 64] : NULL;
+}
+
 /* A few tries at the class's open pages. The more blocks a page has, the more lanes share a pick.
- * Gives UMA_K_DRAW_AGAIN if they come to nothing. */
+ * Claims are redeemed after the loop, so that a warp's lanes do it together. */
 UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
 {
     const uint32_t sharing = uma_k_highest_bit(uma_class_blocks(size_class) / 64 | 1);
-    uint64_t leaf = 0;
+    uma_record_t *record = NULL;
+    uint64_t state = 0;
     uint32_t page = 0;
     UMA_ROLLED
-    for (uint32_t tries = 0; tries < UMA_K_PICKS; tries++) {
+    for (uint32_t tries = 0; !record; tries++) {
         UMA_FORGET(size_class);
+        if (tries == UMA_K_PICKS)
+            return uma_k_outcome(UMA_K_TIDY, size_class, page);
+        uint64_t leaf = 0;
         uint32_t fraction = uma_k_random(uma_k_lane() >> sharing);
-        if (!leaf || tries % UMA_K_PICKS_IN_A_LEAF == 0)
-            page = uma_k_pick_leaf(heap, size_class, &fraction, &leaf);
+        page = uma_k_pick_leaf(heap, size_class, &fraction, &leaf);
         if (page == UMA_K_SET_IS_EMPTY)
             return UMA_K_DRAW_AGAIN;
         if (page >= UMA_K_EMPTY_LEAF)
             continue;
-        page = page / 64 * 64 + uma_k_choose_bit(&fraction, leaf);
-        leaf ^= uma_k_bit64(page);
-        uma_record_t *record = uma_k_record(heap, page);
-        if (!uma_page_is_open(uma_k_load64(&record->state), size_class))
-            continue;
-        const uint64_t state = uma_k_add64(&record->state, 1);
-        if (uma_page_is_open(state, size_class))
-            return uma_k_redeem_claim(record, state);
-        const uint64_t outcome = uma_k_after_dropping(record, 1);
-        if (outcome != UMA_K_DRAW_AGAIN)
-            return outcome;
+        page += uma_k_choose_bit(&fraction, leaf);
+        record = uma_k_open_neighbour(heap, size_class, page, leaf);
+        state = record ? uma_k_add64(&record->state, 1) : 0;
+        if (record && !uma_page_is_open(state, size_class)) {
+            const uint64_t outcome = uma_k_after_dropping(record, 1);
+            if (outcome != UMA_K_DRAW_AGAIN)
+                return outcome;
+            record = NULL;
+        }
     }
-    return uma_k_outcome(UMA_K_TIDY, size_class, page);
+    return uma_k_redeem_claim(record, state);
 }
 
 /* A larger class serves if its blocks are aligned as well as the wanted ones. */
