@@ -49,13 +49,14 @@ UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t
 
     const uint32_t blocks = uma_class_blocks(size_class), slot = number % blocks;
     const int is_agent = rank == 0 || slot % 32 == 0;
-    const int is_scout =
-        slot == 31 && rank >= 16 && number >= blocks && size_class < UMA_K_SCOUTED_CLASSES;
+    const uint32_t row = number / blocks, scouts = uma_k_scouts_in_a_warp(size_class);
+    const int is_scout = size_class < UMA_K_SCOUTED_CLASSES && rank && rank + from_here > 16 &&
+                         31 - slot < scouts && row && !(row & (scouts - 1));
     const uint32_t ahead = is_scout ? uma_k_rows_ahead(size_class) : 0;
 
     uma_k_draw_t draw = {first >> 32 << 32 | number, UMA_K_DRAW_AGAIN, slot * UMA_K_SEAT_SLOT};
     if (is_agent || is_scout) {
-        const uma_k_entry_t entry = uma_k_row_entry(rows, size_class, number / blocks + ahead);
+        const uma_k_entry_t entry = uma_k_row_entry(rows, size_class, row + ahead);
         draw.record = uma_k_entry_record(entry, uma_k_load64(entry.word));
     }
     draw.seat += uma_k_highest_bit(uma_k_ballot(lanes, is_agent) & peers & (own | (own - 1)));

@@ -134,7 +134,7 @@ UMA_K_FAST void *uma_k_realloc(struct arena *arena, void *block, size_t size)
     UMA_ROLLED
     while (move.bytes)
         uma_k_end_try(&move, uma_k_take_for_move(&move));
-    uma_k_apart(uma_k_copy_for_move)(&move);
+    uma_k_copy_for_move(&move);
     if (move.moved)
         uma_k_free(move.arena, move.block);
     const int stays =

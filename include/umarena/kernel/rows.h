@@ -19,9 +19,9 @@ enum {
     UMA_K_ROW_IS_MINE = 3, /* this lane has made it busy, and found no fresh page */
     UMA_K_PAGES_TO_SPARE = 128,
     UMA_K_HASTY_MICROSECONDS = 100,
-    /* Rows of the smallest classes fill faster than they open, so a scout opens them ahead: by this
-     * many rows for each grain of a block, which is about the tickets that a GPU has in flight. */
-    UMA_K_SCOUTED_CLASSES = 8,
+    /* Rows of blocks up to 512 bytes fill faster than they open, so scouts open them ahead: by this
+     * many rows for each class, which is about the tickets that a GPU has in flight. */
+    UMA_K_SCOUTED_CLASSES = 16,
     UMA_K_SCOUTED_ROWS = 6
 };
 
@@ -98,9 +98,16 @@ UMA_K_FAST int uma_k_lap_ends(uma_bin_t *bin, uint64_t ticket, int has_fresh)
     return 1;
 }
 
+/* A scout delays its warp. So where rows are short, several lanes of one warp open a row each. */
+UMA_K_FAST uint32_t uma_k_scouts_in_a_warp(uint32_t size_class)
+{
+    return size_class < 3 ? 1 : size_class < 7 ? 4 : 16;
+}
+
 UMA_K_FAST uint32_t uma_k_rows_ahead(uint32_t size_class)
 {
-    return UMA_K_SCOUTED_ROWS * (size_class + 1);
+    return UMA_K_SCOUTED_ROWS * (size_class + 1) +
+           (uma_k_lane() & (uma_k_scouts_in_a_warp(size_class) - 1));
 }
 
 UMA_K_FAST uint64_t uma_k_publish_row(uma_heap_t *heap, uma_k_entry_t entry, uint32_t page)
@@ -115,9 +122,9 @@ UMA_K_FAST uint64_t uma_k_publish_row(uma_heap_t *heap, uma_k_entry_t entry, uin
 UMA_K_SLOW uint64_t uma_k_open_row(uma_heap_t *heap, uint32_t size_class, uint64_t ticket,
                                    uma_k_need_t need)
 {
-    const uint32_t ahead =
-        need == UMA_K_SOON ? uma_k_rows_ahead(size_class) * uma_class_blocks(size_class) : 0;
-    const uma_k_entry_t entry = uma_k_ticket_entry(heap, size_class, ticket + ahead);
+    const uint32_t row = (uint32_t)ticket / uma_class_blocks(size_class) +
+                         (need == UMA_K_SOON ? uma_k_rows_ahead(size_class) : 0);
+    const uma_k_entry_t entry = uma_k_row_entry(uma_k_own_rows(heap), size_class, row);
     const uint64_t value = uma_k_load64(entry.word), held = uma_k_entry_record(entry, value);
     const int has_fresh = uma_k_has_fresh_pages(heap);
     if (need != UMA_K_URGENT &&
