@@ -7,13 +7,13 @@ kernel=include/umarena/kernel
 
 caught_by test_kernel_ordering a_reused_block thread
 breaking "no fence before a kernel's free" \
-    $kernel/bins.h uma_k_give_small 'uma_k_release();' ''
+    $kernel/blocks.h uma_k_free 'uma_k_release();' ''
 breaking "no fence after a kernel's claim" \
     $kernel/bins.h uma_k_claim 'uma_k_acquire();' ''
 
 caught_by test_kernel_ordering a_free_publishes
 breaking "a freeing warp does not converge before its fence" \
-    $kernel/bins.h uma_k_give_small 'uma_k_converge(lanes);' ''
+    $kernel/blocks.h uma_k_free 'uma_k_converge(lanes);' ''
 
 caught_by test_kernel_ordering a_reused_run thread
 breaking "no fence before freeing a run" \

@@ -190,7 +190,7 @@ UMA_K_FAST char *uma_k_take_small(uma_heap_t *heap, uma_k_rows_t rows, uint32_t 
                : (char *)(uintptr_t)claim.block;
 }
 
-/* All of `lanes` clear their blocks' bits. */
+/* All of `lanes` clear their blocks' bits. They have converged and released. */
 UMA_K_FAST void uma_k_give_small(uma_heap_t *heap, uint32_t lanes, uma_record_t *record,
                                  uint32_t state, uint64_t address)
 {
@@ -205,8 +205,6 @@ UMA_K_FAST void uma_k_give_small(uma_heap_t *heap, uint32_t lanes, uma_record_t 
     const uint32_t bits = 1u << slot % 32, same_word = own;
 #endif
     const uint32_t same_bin = same_word == lanes ? lanes : uma_k_peers(lanes, (uintptr_t)bin);
-    uma_k_converge(lanes);
-    uma_k_release();
     if (!(same_bin & (own - 1)))
         uma_k_add64(&bin->freed, uma_k_count_bits(same_bin));
     if (same_word & (own - 1))

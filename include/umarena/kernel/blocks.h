@@ -292,10 +292,15 @@ UMA_K_FAST void uma_k_free(struct arena *arena, void *block)
     if (!record)
         return;
 
+    /* The fence that bins.h needs comes here, where its wait overlaps the load's. */
+    const uint32_t lanes = uma_k_active_lanes(), offset = (uint32_t)address % UMA_PAGE_BYTES;
+    uma_k_converge(lanes);
     const uint64_t state = uma_k_load64(&record->state);
-    const uint32_t offset = (uint32_t)address % UMA_PAGE_BYTES;
-    if (uma_is_small(state) && uma_claims(state) && uma_block_bytes(state, offset)) {
-        uma_k_give_small(heap, uma_k_active_lanes(), record, (uint32_t)state, address);
+    uma_k_release();
+    const int is_small = uma_is_small(state) && uma_claims(state) && uma_block_bytes(state, offset);
+    const uint32_t small_lanes = uma_k_ballot(lanes, is_small);
+    if (is_small) {
+        uma_k_give_small(heap, small_lanes, record, (uint32_t)state, address);
         return;
     }
     const uint64_t run = uma_is_slab(state) && uma_block_bytes(state, offset)
