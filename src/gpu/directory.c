@@ -9,7 +9,7 @@
 
 /* A class with more rows than entries only wraps round. So a large heap gets an entry for every
  * second page, which keeps all tables under 2%, and a small one an entry for each. */
-enum { SMALLEST_SHIFT = 3, PAGES_LISTED_IN_FULL = 256 };
+enum { SMALLEST_SHIFT = 3, PAGES_LISTED_IN_FULL = 256, SMALLEST_SHIFT_CLEARED_BY_CLASS = 14 };
 
 static const char sending[] = "sending the kernels' rows";
 
@@ -42,6 +42,7 @@ static int replace(uma_directory_t *directory, uint32_t shift)
     directory->entries = entries;
     directory->shift = shift;
     directory->stale_pages = UMA_ALL_STALE;
+    directory->named_classes = UMA_ALL_CLASSES;
     return 0;
 }
 
@@ -154,9 +155,24 @@ static void each_small_page(const uma_arena_t *arena, plan_t *plan,
     }
 }
 
+/* Clearing all of a large directory would push the next kernel's data out of the GPU's cache. An
+ * entry that is missed, as its page has changed class unseen, is only stale advice. */
+static int clear(const uma_directory_t *directory, arena_stream_t stream)
+{
+    const uint32_t shift = directory->shift;
+    if (shift < SMALLEST_SHIFT_CLEARED_BY_CLASS || directory->named_classes == UMA_ALL_CLASSES)
+        return uma_cuda.zero(directory->entries, bytes_for(shift), stream);
+    int error = uma_cuda.zero(directory->entries + ((size_t)UMA_CLASSES << shift),
+                              uma_hand_count(shift) * sizeof(uint64_t), stream);
+    for (uint64_t rest = directory->named_classes; !error && rest; rest &= rest - 1)
+        error = uma_cuda.zero(directory->entries + ((size_t)__builtin_ctzll(rest) << shift),
+                              sizeof(uint64_t) << shift, stream);
+    return error;
+}
+
 arena_status_t uma_build_directory(uma_arena_t *arena, uint32_t stripe_mask)
 {
-    const uma_directory_t *directory = &arena->gpu->kernels.directory;
+    uma_directory_t *directory = &arena->gpu->kernels.directory;
     const arena_stream_t stream = arena->gpu->streams.own;
     plan_t plan = {
         .image = arena->gpu->kernels.image, .shift = directory->shift, .stripe_mask = stripe_mask};
@@ -172,12 +188,16 @@ arena_status_t uma_build_directory(uma_arena_t *arena, uint32_t stripe_mask)
         plan.entries[i] = memory + start;
     each_small_page(arena, &plan, place_page);
 
-    int error = uma_cuda.zero(directory->entries, bytes_for(plan.shift), stream);
+    int error = clear(directory, stream);
+    uint64_t classes = 0;
     for (size_t i = 0; !error && i < UMA_CLASSES; i++)
-        if (plan.lengths[i])
+        if (plan.lengths[i]) {
+            classes |= (uint64_t)1 << i;
             error = uma_cuda.copy(directory->entries + (i << plan.shift), plan.entries[i],
                                   plan.lengths[i] * sizeof *memory, UMA_UPLOAD, stream);
+        }
     const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, sending));
+    directory->named_classes = status ? UMA_ALL_CLASSES : classes;
     free(memory);
     return status;
 }

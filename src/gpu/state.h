@@ -35,7 +35,8 @@ typedef struct uma_span_copy {
 typedef struct uma_directory {
     uint64_t *entries; /* on the device */
     uint32_t shift;
-    size_t stale_pages; /* that have left their rows, or gained space, since it was built */
+    size_t stale_pages;     /* that have left their rows, or gained space, since it was built */
+    uint64_t named_classes; /* a bit for each size class that may have entries */
     /* cudaFree may wait for the whole GPU, so outgrown ones stay until a trim. */
     void *retired[32];
     size_t retired_count, retired_bytes;

@@ -148,6 +148,9 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, s
     const bool builds = survey.names_a_spare_segment ||
                         stripe_mask != kernels->image->stripes[0].stripe_mask ||
                         kernels->directory.stale_pages * PAGES_PER_STALE_PAGE > survey.used_pages;
+    /* No entry may outlive the tables that it points into. */
+    if (survey.names_a_spare_segment)
+        kernels->directory.named_classes = UMA_ALL_CLASSES;
     if (builds) {
         kernels->directory.stale_pages = UMA_ALL_STALE;
         status = uma_build_directory(arena, stripe_mask);
