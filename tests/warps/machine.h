@@ -179,6 +179,7 @@ UMA_K_FAST void warps_load_four(const uint32_t *words, uint32_t values[4], const
 
 /* ---- The host ---- */
 
+#define UMA_K_DEEP UMA_K_SLOW
 #define uma_k_apart(function) (function)
 #define uma_k_microseconds() (warps_launches() * 1000)
 #define uma_k_acquire_from_host() warps_acquire()

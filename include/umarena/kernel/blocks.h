@@ -102,7 +102,7 @@ UMA_K_FAST int uma_k_is_large(size_t bytes)
 }
 
 /* NULL, too, for a block that is to come from a small page after all. */
-UMA_K_SLOW char *uma_k_take_large_block(uma_heap_t *heap, size_t size, size_t bytes)
+UMA_K_DEEP char *uma_k_take_large_block(uma_heap_t *heap, size_t size, size_t bytes)
 {
     char *block = uma_k_take_large(heap, bytes);
     if (block && uma_k_seal_flags(heap))

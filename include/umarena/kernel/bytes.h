@@ -81,7 +81,7 @@ UMA_K_FAST void uma_k_copy_bytes(char *to, const char *from, size_t first, size_
         to[first] = from[first];
 }
 
-UMA_K_SLOW void uma_k_copy_large(uint32_t lanes, uma_k_grain_t *to, const uma_k_grain_t *from,
+UMA_K_DEEP void uma_k_copy_large(uint32_t lanes, uma_k_grain_t *to, const uma_k_grain_t *from,
                                  size_t grains)
 {
     const uint32_t bulk = UMA_K_BULK_BYTES / UMA_GRAIN, most = 1u << 30;
@@ -149,7 +149,7 @@ UMA_K_FAST int uma_k_copies_alone(const char *source, size_t bytes)
 }
 
 /* For any blocks, one after the other. */
-UMA_K_SLOW void uma_k_copy_in_turn(uint32_t lanes, char *block, const char *source, size_t bytes)
+UMA_K_DEEP void uma_k_copy_in_turn(uint32_t lanes, char *block, const char *source, size_t bytes)
 {
     const int is_alone = uma_k_copies_alone(source, bytes);
     uma_k_converge(lanes);

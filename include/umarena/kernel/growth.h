@@ -84,7 +84,7 @@ UMA_K_SLOW void uma_k_install_groups(uma_heap_t *heap)
 
 /* The longest stretch comes last, and becomes the fresh one unless it is empty. False after that.
  */
-UMA_K_SLOW int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
+UMA_K_DEEP int uma_k_install_stretch(uma_heap_t *heap, uint32_t done)
 {
     const uma_grant_t *grant = &heap->growth.mailbox->grant;
     const uint32_t left = uma_k_load32(&grant->stretch_count) - done;
@@ -134,7 +134,7 @@ UMA_K_SLOW void uma_k_end_turn(uma_heap_t *heap, uint32_t result)
     uma_k_add64(&heap->growth.turn, 1);
 }
 
-UMA_K_SLOW void uma_k_clear_tables(const uma_heap_t *heap, uint32_t lanes, int got_a_segment)
+UMA_K_DEEP void uma_k_clear_tables(const uma_heap_t *heap, uint32_t lanes, int got_a_segment)
 {
     const uint32_t peers = uma_k_peers(lanes, (uintptr_t)heap);
     const uma_span_t *span = &heap->growth.mailbox->grant.span;

@@ -14,7 +14,12 @@
 /* ptxas gives a callee registers beyond all that its caller holds, so a long slow path would add
  * its whole depth to every kernel. Called through a pointer, it saves the caller's on the stack
  * instead. That costs time, in it and in all that it calls, so it is for rare paths. Also, a kernel
- * is then charged for the largest function in its file whose address is taken. */
+ * is then charged for the largest function in its file whose address is taken.
+ *
+ * Before sm_90 one such call takes a kernel past the 64 registers that a block of 1,024 threads may
+ * have. There the calls are direct, and the longest paths lose their UMA_K_DEEP levels instead. */
+#if __CUDA_ARCH__ >= 900
+#define UMA_K_DEEP UMA_K_SLOW
 extern "C++" { /* a program may include arena.h within extern "C" */
 template <typename function_t> UMA_K_FAST function_t *uma_k_apart(function_t *function)
 {
@@ -22,6 +27,10 @@ template <typename function_t> UMA_K_FAST function_t *uma_k_apart(function_t *fu
     return function;
 }
 }
+#else
+#define UMA_K_DEEP UMA_K_FAST
+#define uma_k_apart(function) (function)
+#endif
 
 /* ---- Lanes. `lanes` names the lanes that make the call together. Reading a register is
  * volatile here so that it is done again after a call, and nothing derived from it is kept. ---- */

@@ -219,13 +219,13 @@ UMA_K_FAST uint32_t uma_k_search_for_run(uma_heap_t *heap, uint32_t pages, int s
 }
 
 /* Returns where a stretch ends, or 0. There is no use in searching while the room is growing. */
-UMA_K_SLOW uint32_t uma_k_find_run(uma_heap_t *heap, uint32_t pages, int may_search, int spreads)
+UMA_K_DEEP uint32_t uma_k_find_run(uma_heap_t *heap, uint32_t pages, int may_search, int spreads)
 {
     const uint32_t end = uma_k_draw_run(heap, pages);
     return end || !may_search ? end : uma_k_search_for_run(heap, pages, spreads);
 }
 
-UMA_K_SLOW char *uma_k_take_run(uma_heap_t *heap, uint32_t pages)
+UMA_K_DEEP char *uma_k_take_run(uma_heap_t *heap, uint32_t pages)
 {
     UMA_ROLLED
     for (uint32_t round = 0; round < UMA_K_ROUNDS; round++) {

@@ -292,7 +292,7 @@ UMA_K_FAST uint32_t uma_k_with_times_run_out(const uma_heap_t *heap, uint32_t ef
 /* For a lane that has gleaned in vain. Returns an outcome. It is NULL if another lane has found the
  * class empty during this search, or they would fight over every block that is freed. While a page
  * is free, tickets share it better than this can. */
-UMA_K_SLOW uint64_t uma_k_widen_search(uma_heap_t *heap, uint32_t effort)
+UMA_K_DEEP uint64_t uma_k_widen_search(uma_heap_t *heap, uint32_t effort)
 {
     if (effort & UMA_K_LACKS_A_ROW && uma_k_with_times_run_out(heap, effort) != effort)
         return 0;

@@ -12,3 +12,18 @@ __global__ void every_call(arena_t *arena, void **blocks, size_t size, const cha
     blocks[6] = arena_memdup(arena, text, size);
     arena_free(arena, blocks[7]);
 }
+
+__global__ void grow_vectors(arena_t *arena, int **vectors, int length)
+{
+    int *vector = NULL;
+    for (int i = 0; i < length; i++) {
+        int *longer = (int *)arena_realloc(arena, vector, (i + 1) * sizeof *vector);
+        if (!longer) {
+            arena_free(arena, vector);
+            return;
+        }
+        vector = longer;
+        vector[i] = i;
+    }
+    vectors[blockIdx.x * blockDim.x + threadIdx.x] = vector;
+}
