@@ -176,6 +176,47 @@ static void a_small_last_group_draws_few_picks(void)
     close_grid(grid);
 }
 
+/* The last class's entry is of no generation that a ticket could have. */
+static void plant_entry(size_t thread, void *context)
+{
+    const grid_t *grid = context;
+    const uma_k_rows_t rows = uma_k_own_rows(uma_k_heap(grid->arena));
+    rows.directory[((size_t)(UMA_CLASSES - 1) << rows.shift) + thread] = UINT64_MAX;
+}
+
+static void count_entries_of_class(size_t size_class, void *context)
+{
+    grid_t *grid = context;
+    const uma_k_rows_t rows = uma_k_own_rows(uma_k_heap(grid->arena));
+    grid->sizes[size_class] = 0;
+    for (size_t i = 0; i < (size_t)1 << rows.shift; i++)
+        grid->sizes[size_class] += rows.directory[(size_class << rows.shift) + i] != 0;
+}
+
+static void a_large_directory_is_cleared_only_where_it_was_used(void)
+{
+    enum { PAGES = 20000, THREADS = 512 };
+    grid_t *grid = open_grid(PAGES);
+    run_grid(grid, 1, plant_entry);
+    for (int syncs = 0; syncs < 2; syncs++) {
+        for (size_t i = 0; i < THREADS; i++)
+            grid->sizes[i] = (size_t)32 << (i % 2 * 5 + syncs);
+        run_grid(grid, THREADS, take_block);
+        if (syncs)
+            assert_ok(arena_sync(grid->arena, 0));
+        run_grid(grid, UMA_CLASSES, count_entries_of_class);
+        assert_true(grid->sizes[uma_class_of(32u << syncs)] > 0);
+
+        assert_ok(arena_reset(grid->arena));
+        memset(grid->blocks, 0, sizeof grid->blocks);
+        assert_ok(arena_to_device(grid->arena, 0));
+        run_grid(grid, UMA_CLASSES, count_entries_of_class);
+        for (size_t size_class = 0; size_class < UMA_CLASSES; size_class++)
+            assert_int_equal(grid->sizes[size_class], size_class == UMA_CLASSES - 1);
+    }
+    close_grid(grid);
+}
+
 static void one_free_ends_a_famine(void)
 {
     for (size_t size = 1024; size <= PAGE; size *= 64) {
@@ -370,6 +411,7 @@ int main(void)
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),
         ON_BOTH_SCHEDULERS(a_full_heap_refuses_without_a_search),
         TEST_ON(a_small_last_group_draws_few_picks, HOPPER, MIRROR),
+        TEST_ON(a_large_directory_is_cleared_only_where_it_was_used, HOPPER, MIRROR),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),
         ON_BOTH_SCHEDULERS(a_larger_blocks_free_ends_a_famine_too),
         ON_BOTH_SCHEDULERS(the_advised_reserve_is_enough),
