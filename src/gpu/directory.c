@@ -7,9 +7,13 @@
 #include "core/page_sets.h"
 #include "gpu/streams.h"
 
-/* A class with more rows than entries only wraps round. So a large heap gets an entry for every
- * second page, which keeps all tables under 2%, and a small one an entry for each. */
-enum { SMALLEST_SHIFT = 3, PAGES_LISTED_IN_FULL = 256, SMALLEST_SHIFT_CLEARED_BY_CLASS = 14 };
+enum {
+    SMALLEST_SHIFT = 3,
+    PAGES_ALWAYS_LISTED = 256,
+    SMALLEST_SHIFT_CLEARED_BY_CLASS = 14,
+    /* For directories and the heap's own state. With the segments' tables that makes under 2%. */
+    ALLOWED_BYTES_PER_PAGE = UMA_PAGE_BYTES / 100
+};
 
 static const char sending[] = "sending the kernels' rows";
 
@@ -18,11 +22,16 @@ static size_t bytes_for(uint32_t shift)
     return (((size_t)UMA_CLASSES << shift) + uma_hand_count(shift)) * sizeof(uint64_t);
 }
 
-static uint32_t fitting_shift(const uma_arena_t *arena)
+/* A class with more rows than entries wraps round, and is then slow to find its pages again. So
+ * each class gets an entry for every page, as far as that is allowed beside `kept_bytes`. */
+static uint32_t fitting_shift(const uma_arena_t *arena, size_t kept_bytes)
 {
     const size_t pages = uma_count_pages(arena, (uma_filter_t){.any = UMA_KERNELS});
+    const size_t other_bytes = kept_bytes + arena->gpu->kernels.heap_bytes;
     uint32_t shift = SMALLEST_SHIFT;
-    while ((size_t)1 << shift < uma_max(pages / 2, uma_min(pages, PAGES_LISTED_IN_FULL)))
+    while ((size_t)1 << shift < pages &&
+           ((size_t)1 << shift < PAGES_ALWAYS_LISTED ||
+            other_bytes + bytes_for(shift + 1) <= pages * ALLOWED_BYTES_PER_PAGE))
         shift++;
     return shift;
 }
@@ -49,7 +58,7 @@ static int replace(uma_directory_t *directory, uint32_t shift)
 arena_status_t uma_size_directory(uma_arena_t *arena)
 {
     uma_directory_t *directory = &arena->gpu->kernels.directory;
-    const uint32_t shift = fitting_shift(arena);
+    const uint32_t shift = fitting_shift(arena, uma_directory_bytes(arena));
     const int error = shift > directory->shift ? replace(directory, shift) : 0;
     return directory->entries ? ARENA_OK : uma_cuda_status(error, "allocating the kernels' tables");
 }
@@ -57,7 +66,7 @@ arena_status_t uma_size_directory(uma_arena_t *arena)
 void uma_shrink_directory(uma_arena_t *arena)
 {
     uma_directory_t *directory = &arena->gpu->kernels.directory;
-    const uint32_t shift = fitting_shift(arena);
+    const uint32_t shift = fitting_shift(arena, 0);
     if (shift < directory->shift)
         replace(directory, shift);
 }

@@ -1,6 +1,9 @@
 /* The kernels' allocator in heaps so small that blocks and pages change hands all the time. */
 #include "churn.h"
 
+#include "core/registry.h"
+#include "gpu/image.h"
+
 static void one_page_serves_many_times_its_size(void)
 {
     run_churn((churn_t){1, 256, 16, {256, 256, 256, 256}, NEVER_FAILS});
@@ -145,11 +148,16 @@ static void take_untouched(size_t thread, void *context)
     grid->blocks[thread] = uma_k_alloc(grid->arena, UMA_MAX_SMALL);
 }
 
+static void give_untouched(size_t thread, void *context)
+{
+    const grid_t *grid = context;
+    uma_k_free(grid->arena, grid->blocks[thread]);
+}
+
 static void give_one_in_ten(size_t thread, void *context)
 {
-    grid_t *grid = context;
     if (scramble(thread) % 10 == 0)
-        uma_k_free(grid->arena, grid->blocks[thread]);
+        give_untouched(thread, context);
 }
 
 static void note_group_of_pick(size_t thread, void *context)
@@ -174,6 +182,39 @@ static void a_small_last_group_draws_few_picks(void)
     assert_in_range(in_last_group, 1, PICKS / 8);
     assert_status(arena_sync(grid->arena, 0), ARENA_ERR_KERNEL_OUT_OF_MEMORY);
     close_grid(grid);
+}
+
+/* Rows that had wrapped round the directory would lose their pages, and open others on each lap. */
+static void a_class_that_fills_most_of_a_large_room_keeps_its_pages(void)
+{
+    enum { PAGES = 2000, BLOCKS = 2 * 1536 };
+    grid_t *grid = open_grid(PAGES);
+    uintptr_t highest[3] = {0};
+    for (size_t lap = 0; lap < 3; lap++) {
+        run_grid(grid, BLOCKS, take_untouched);
+        for (size_t i = 0; i < BLOCKS; i++)
+            highest[lap] = uma_max(highest[lap], (uintptr_t)grid->blocks[i]);
+        assert_in_range(highest[lap], 0, highest[0] + 64 * PAGE);
+        run_grid(grid, BLOCKS, give_untouched);
+    }
+    assert_ok(arena_sync(grid->arena, 0));
+    close_grid(grid);
+}
+
+/* By small steps, which leave the most outgrown directories behind. */
+static void tables_stay_under_a_fiftieth_of_a_growing_arena(void)
+{
+    for (size_t eighths = 3; eighths <= 12; eighths *= 2) {
+        grid_t *grid = open_grid(512);
+        for (size_t pages = 512; pages < 20000; pages += pages / 8 * eighths) {
+            assert_ok(arena_reserve(grid->arena, pages * PAGE));
+            assert_ok(arena_to_device(grid->arena, 0));
+            assert_in_range(uma_table_bytes(uma_find_arena(grid->arena, __func__)), 1,
+                            stats_of(grid).committed_bytes / 50);
+            assert_ok(arena_to_host(grid->arena, 0));
+        }
+        close_grid(grid);
+    }
 }
 
 /* The last class's entry is of no generation that a ticket could have. */
@@ -411,6 +452,8 @@ int main(void)
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),
         ON_BOTH_SCHEDULERS(a_full_heap_refuses_without_a_search),
         TEST_ON(a_small_last_group_draws_few_picks, HOPPER, MIRROR),
+        TEST_ON(a_class_that_fills_most_of_a_large_room_keeps_its_pages, HOPPER, MIRROR),
+        TEST_ON(tables_stay_under_a_fiftieth_of_a_growing_arena, HOPPER, MIRROR),
         TEST_ON(a_large_directory_is_cleared_only_where_it_was_used, HOPPER, MIRROR),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),
         ON_BOTH_SCHEDULERS(a_larger_blocks_free_ends_a_famine_too),
