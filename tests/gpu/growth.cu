@@ -400,11 +400,18 @@ GPU_TEST(the_room_grows_to_max_bytes_and_then_says_so, EVERYWHERE | GROWS)
     build_and_expect(lists);
 }
 
+/* Under a sanitizer a tracked arena's blocks are larger, and fewer fit. */
+static arena_t *new_room_of_exact_capacity(size_t bytes)
+{
+    return new_arena(bytes, ARENA_UNTRACKED);
+}
+
 GPU_TEST(a_fixed_room_gives_null_without_waiting_and_advises_a_lower_bound, EVERYWHERE)
 {
     const size_t room = 4 * MIB;
     for (const bool frees_on_null : {false, true}) {
-        const Lists lists = new_lists(new_arena(room), room / LIST_BYTES * 2 + scaled(1 << 17));
+        const Lists lists =
+            new_lists(new_room_of_exact_capacity(room), room / LIST_BYTES * 2 + scaled(1 << 17));
         overfill(lists, frees_on_null, "lower bound");
         require(strstr(arena_last_error(), "arena_reserve(arena, "));
         const size_t bytes = count_sound_cells(lists, frees_on_null) * (LIST_BYTES / LIST_CELLS);
@@ -461,7 +468,7 @@ __global__ static void fill_holes(Lists lists, const unsigned long long *freed_c
 GPU_TEST(a_full_fixed_room_reuses_a_fifth_freed_at_random, EVERYWHERE)
 {
     const size_t room = 4 * MIB, full_lists = room / LIST_BYTES * 9 / 10;
-    const Lists lists = new_lists(new_arena(room), full_lists * LIST_CELLS / 4);
+    const Lists lists = new_lists(new_room_of_exact_capacity(room), full_lists * LIST_CELLS / 4);
     const Lists first = {lists.arena, lists.heads, full_lists};
     unsigned long long *freed_cells = new_array<unsigned long long>(lists.arena, 1);
     /* One hand-over for all three, since another would refill the room. */
