@@ -15,9 +15,13 @@ caught_by test_kernel_ordering a_free_publishes
 breaking "a freeing warp does not converge before its fence" \
     $kernel/blocks.h uma_k_free 'uma_k_converge(lanes);' ''
 
+# Either the free's fence or the transit's is enough for a run, so this takes out both.
 caught_by test_kernel_ordering a_reused_run thread
 breaking "no fence before freeing a run" \
-    $kernel/sets.h uma_k_begin_transit 'uma_k_release();' ''
+    $kernel/sets.h uma_k_begin_transit 'uma_k_release();' '
+#undef uma_k_release
+#define uma_k_release()
+'
 
 caught_by test_threads 'exit_may_race_reset_and_destroy [HOPPER HOST]' thread
 breaking "an exiting thread returns its blocks without the lock" \
