@@ -26,13 +26,14 @@ static void make_spare(uma_shard_t *shard, uma_unit_t *unit)
     uma_add_spare(&shard->spare, shard->number, uma_unit_pages(unit), is_zero);
 }
 
-/* Where frees and allocations take turns, slabs and runs that wait for their own class keep the
- * free pages around them apart, and the heap grows by up to a quarter. After a burst of frees they
- * are mostly taken again as they are, and joining them would only cost time. */
+/* Where one thread frees and allocates in turn, slabs and runs that wait for their own class keep
+ * the free pages around them apart, and the heap grows by up to a quarter. After a burst of frees
+ * they are mostly taken again as they are, and joining them would only cost time. It would cost
+ * another thread most, as the pages' descriptions would cross between the two cores' caches. */
 static void set_aside_empty(uma_shard_t *shard, uma_unit_t *unit)
 {
     set_idle_pages(shard, uma_idle_pages(shard) + unit->pages);
-    if (shard->is_thrifty && shard->was_taken_from_last && unit->role != UMA_SMALL_PAGE)
+    if (shard->is_thrifty && unit->role != UMA_SMALL_PAGE && shard->last_taker == pthread_self())
         make_spare(shard, unit);
     else
         push_empty(shard, unit);
@@ -146,7 +147,8 @@ size_t uma_take_from_locked_shard(uma_shard_t *shard, uint32_t size_class, void 
     if (missing)
         memmove((void *)blocks, (const void *)(blocks + missing),
                 (wanted - missing) * sizeof *blocks);
-    shard->was_used = shard->was_taken_from_last = true;
+    shard->was_used = true;
+    shard->last_taker = pthread_self();
     return wanted - missing;
 }
 
@@ -210,7 +212,7 @@ void uma_give_to_shards(const uma_arena_t *arena, void **blocks, size_t count, u
                 blocks[kept++] = blocks[done++];
         }
         if (shard) {
-            shard->was_taken_from_last = false;
+            shard->last_taker = 0;
             uma_unlock_shard(shard);
         }
         count = kept;

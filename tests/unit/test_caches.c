@@ -311,6 +311,31 @@ static void a_page_4_gib_away_does_not_change_a_blocks_class(void)
     check_and_destroy(arena);
 }
 
+static void *passed_run;
+
+static void free_passed_run(arena_t *arena)
+{
+    arena_free(arena, passed_run);
+}
+
+/* Runs of this size go straight back to their shard. */
+static void only_the_thread_that_took_a_run_joins_it_with_its_neighbours(void)
+{
+    arena_t *arena = plain_arena(.max_bytes = 64 * MIB);
+    for (size_t i = 0; i < 14; i++)
+        assert_non_null(passed_run = arena_alloc(arena, 3 * MIB));
+    free_passed_run(arena);
+    assert_int_equal(uma_unit_at(uma_segment_of(passed_run), passed_run)->role, UMA_NO_ROLE);
+
+    crowd_t crowd;
+    assert_non_null(passed_run = arena_alloc(arena, 3 * MIB));
+    park(&crowd, arena, 1, free_passed_run);
+    const uma_unit_t *unit = uma_unit_at(uma_segment_of(passed_run), passed_run);
+    assert_true(unit->role == UMA_RUN_HEAD && !unit->used);
+    release(&crowd);
+    check_and_destroy(arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -324,6 +349,7 @@ int main(void)
         TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, MIRROR),
         TEST_ON(a_thread_keeps_a_cache_for_each_of_many_arenas, HOPPER, HOST),
         TEST_ON(a_page_4_gib_away_does_not_change_a_blocks_class, HOPPER, HOST),
+        TEST_ON(only_the_thread_that_took_a_run_joins_it_with_its_neighbours, HOPPER, HOST),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
