@@ -11,7 +11,7 @@
 #include "../report.h"
 #include "workloads.h"
 
-enum { TURNS = 7, PATIENCE_S = 60, TENFOLD = 10, NOTE_BYTES = 128 };
+enum { TURNS = 7, SHORT_TURNS = 21, PATIENCE_S = 60, TENFOLD = 10, NOTE_BYTES = 128 };
 enum figure { FIGURE_NS, FIGURE_PEAK_MIB };
 enum allocator { OURS, GLIBC, MIMALLOC, JEMALLOC, SNMALLOC, UNZEROED_HOOKS, HOOKS, ALLOCATORS };
 
@@ -124,6 +124,7 @@ typedef struct contest {
     entry_t entries[PLACES];
     entry_t *places[PLACES]; /* NULL where nobody played */
     size_t count;
+    unsigned turns;
 } contest_t;
 
 static bool absent[ALLOCATORS];
@@ -146,6 +147,7 @@ static void enter(contest_t *contest, size_t place, enum allocator who, size_t w
 
 static void run_and_stop(contest_t *contest, unsigned turns)
 {
+    contest->turns = turns;
     contest_run(contest->entries, contest->count, turns);
     for (size_t i = 0; i < contest->count; i++)
         contestant_stop(&contest->contestants[i]);
@@ -169,9 +171,11 @@ static bool finished(const entry_t *entry)
     return entry && !entry_failed(entry);
 }
 
-static double figure_of(entry_t *entry, enum figure figure)
+static double figure_of(const contest_t *contest, size_t place, enum figure figure)
 {
-    return figure == FIGURE_NS ? entry_median(entry, figure, TURNS) : entry->latest.figures[figure];
+    entry_t *entry = contest->places[place];
+    return figure == FIGURE_NS ? entry_median(entry, figure, contest->turns)
+                               : entry->latest.figures[figure];
 }
 
 static void report_against(const contest_t *contest, const char *name, enum figure figure,
@@ -185,15 +189,15 @@ static void report_against(const contest_t *contest, const char *name, enum figu
     char note[NOTE_BYTES] = "";
     bench_row_t row = {.name = name,
                        .unit = figure == FIGURE_NS ? "ns" : "MiB",
-                       .ours = figure_of(places[OURS], figure),
+                       .ours = figure_of(contest, OURS, figure),
                        .target = target,
                        .note = note};
     for (enum allocator who = GLIBC; who <= SNMALLOC; who++) {
         if (who == peer && finished(places[who])) {
             row.peer = allocators[who].name;
-            row.theirs = figure_of(places[who], figure);
+            row.theirs = figure_of(contest, who, figure);
         } else if (places[who]) {
-            entry_note(places[who], figure_of(places[who], figure), note, sizeof note);
+            entry_note(places[who], figure_of(contest, who, figure), note, sizeof note);
         }
     }
     bench_report(&row);
@@ -211,9 +215,9 @@ static void report_tenfold(const contest_t *contest, const char *name, enum allo
     char note[NOTE_BYTES] = "";
     if (finished(places[peer]) && finished(places[PEER_TENFOLD]))
         snprintf(note, sizeof note, "%s's ratio %.3g", allocators[peer].name,
-                 figure_of(places[PEER_TENFOLD], FIGURE_NS) / figure_of(places[peer], FIGURE_NS));
-    bench_report(&(bench_row_t){name, "ns", figure_of(places[OURS_TENFOLD], FIGURE_NS),
-                                "ours at 1x", figure_of(places[OURS], FIGURE_NS), tenfold_target,
+                 figure_of(contest, PEER_TENFOLD, FIGURE_NS) / figure_of(contest, peer, FIGURE_NS));
+    bench_report(&(bench_row_t){name, "ns", figure_of(contest, OURS_TENFOLD, FIGURE_NS),
+                                "ours at 1x", figure_of(contest, OURS, FIGURE_NS), tenfold_target,
                                 note});
 }
 
@@ -250,8 +254,8 @@ static void report_pair(const contest_t *contest, const char *name, size_t ours,
     if (!finished(places[ours]) || !finished(places[theirs]))
         bench_report_failed(name, places[finished(places[ours]) ? theirs : ours]->latest.failure);
     else
-        bench_report(&(bench_row_t){name, "ns", figure_of(places[ours], FIGURE_NS), peer,
-                                    figure_of(places[theirs], FIGURE_NS), target, ""});
+        bench_report(&(bench_row_t){name, "ns", figure_of(contest, ours, FIGURE_NS), peer,
+                                    figure_of(contest, theirs, FIGURE_NS), target, ""});
 }
 
 static void measure_many_arenas(void)
@@ -271,8 +275,8 @@ static enum allocator fastest_peer(const contest_t *contest)
     enum allocator best = GLIBC;
     for (enum allocator who = GLIBC; who <= SNMALLOC; who++)
         if (finished(contest->places[who]) &&
-            (!finished(contest->places[best]) || figure_of(contest->places[who], FIGURE_NS) <
-                                                     figure_of(contest->places[best], FIGURE_NS)))
+            (!finished(contest->places[best]) ||
+             figure_of(contest, who, FIGURE_NS) < figure_of(contest, best, FIGURE_NS)))
             best = who;
     return best;
 }
@@ -301,7 +305,7 @@ static void measure_threads(pattern_t pattern, band_t band, unsigned threads)
     for (enum allocator who = OURS; who < ALLOCATORS; who++)
         if (plays[who])
             enter(&contest, who, who, WORK_THREADS + pattern * BANDS + band, threads);
-    run_and_stop(&contest, TURNS);
+    run_and_stop(&contest, SHORT_TURNS);
 
     if (needs_peers) {
         report_against(&contest, names[TIME], FIGURE_NS, fastest_peer(&contest), near_target);

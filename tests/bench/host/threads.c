@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "../report.h"
 #include "blocks.h"
@@ -16,7 +17,7 @@ enum {
     CACHE_LINES = 128, /* CPUs fetch them in pairs */
     MOST_THREADS = 256,
     WARMING_MS = 4,
-    TIMED_MS = 12,
+    TIMED_MS = 5,
     THOROUGH_ROUNDS = 4,
     BATCHES_IN_RING = 8
 };
@@ -42,7 +43,8 @@ typedef struct worker {
     slot_t *slots;
     size_t live;
     pthread_t thread, partner;
-    double ms; /* of the rounds that were timed */
+    unsigned place; /* among the cores; a partner has the next */
+    double ms;      /* of the rounds that were timed */
     size_t timed_rounds;
     _Alignas(CACHE_LINES) atomic_size_t filled; /* batches; a pair's ring is `slots` */
     atomic_size_t total;                        /* set before `filled` ends as SIZE_MAX */
@@ -51,11 +53,33 @@ typedef struct worker {
 
 static pthread_barrier_t start_line;
 
-static pthread_t start_thread(void *(*body)(void *), void *argument)
+/* Counts down from the last core that the process may use, as the first takes the interrupts. */
+static cpu_set_t core_at(unsigned place)
 {
+    cpu_set_t allowed, chosen;
+    if (sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0)
+        contestant_fail("the process's cores are not known");
+    place %= (unsigned)CPU_COUNT(&allowed);
+    size_t core = CPU_SETSIZE - 1;
+    while (!CPU_ISSET(core, &allowed) || place--)
+        core--;
+    CPU_ZERO(&chosen);
+    CPU_SET(core, &chosen);
+    return chosen;
+}
+
+/* Every contestant gets the same cores: in a virtual machine one may be twice as fast as another.
+ */
+static pthread_t start_thread(void *(*body)(void *), void *argument, unsigned place)
+{
+    const cpu_set_t core = core_at(place);
+    pthread_attr_t attributes;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, body, argument) != 0)
+    if (pthread_attr_init(&attributes) != 0 ||
+        pthread_attr_setaffinity_np(&attributes, sizeof core, &core) != 0 ||
+        pthread_create(&thread, &attributes, body, argument) != 0)
         contestant_fail("a thread could not be started");
+    pthread_attr_destroy(&attributes);
     return thread;
 }
 
@@ -65,10 +89,19 @@ static void await_count(const atomic_size_t *counter, size_t count)
         sched_yield();
 }
 
-static void *consume(void *argument)
+/* `by_name` is a constant wherever this is inlined, so each kind of call gets loops of its own. In
+ * shared loops the compiler puts one kind out of line, which then pays for two jumps a call. */
+HOT job_t job_of(const worker_t *worker, bool by_name)
 {
-    worker_t *worker = argument;
     const job_t job = worker->job;
+    if (by_name != (job.heap.arena != NULL))
+        __builtin_unreachable();
+    return job;
+}
+
+HOT void *empty_batches(worker_t *worker, bool by_name)
+{
+    const job_t job = job_of(worker, by_name);
     const size_t batch = worker->live / BATCHES_IN_RING;
     const slot_t *const slots = worker->slots;
     arena_use(job.heap.hooked);
@@ -81,6 +114,12 @@ static void *consume(void *argument)
             empty_slot(&job, &slots[done % BATCHES_IN_RING * batch + i]);
         atomic_store_explicit(&worker->emptied, done + 1, memory_order_release);
     }
+}
+
+static void *consume(void *argument)
+{
+    worker_t *worker = argument;
+    return worker->job.heap.arena ? empty_batches(worker, true) : empty_batches(worker, false);
 }
 
 /* A round allocates `live` blocks, and frees as many. */
@@ -113,9 +152,9 @@ HOT void do_round(worker_t *worker, const job_t *job, band_t band, size_t round,
 }
 
 /* Returns the number of rounds. The clock is read once in 4,096 blocks or more. */
-HOT size_t do_rounds(worker_t *worker, band_t band)
+HOT size_t do_rounds(worker_t *worker, band_t band, bool by_name)
 {
-    const job_t job = worker->job;
+    const job_t job = job_of(worker, by_name);
     uint64_t state = job.seed;
     for (size_t i = 0; worker->pattern == REPLACE && i < worker->live; i++)
         fill_slot(&job, &worker->slots[i], pick_size(band, &state), (uint32_t)i);
@@ -140,15 +179,21 @@ HOT size_t do_rounds(worker_t *worker, band_t band)
     return round;
 }
 
+HOT size_t do_rounds_in_band(worker_t *worker, bool by_name)
+{
+    return worker->band == SMALL    ? do_rounds(worker, SMALL, by_name)
+           : worker->band == MEDIUM ? do_rounds(worker, MEDIUM, by_name)
+                                    : do_rounds(worker, LARGE, by_name);
+}
+
 static void *work(void *argument)
 {
     worker_t *worker = argument;
     arena_use(worker->job.heap.hooked);
     if (worker->pattern == PASS)
-        worker->partner = start_thread(consume, worker);
-    const size_t rounds = worker->band == SMALL    ? do_rounds(worker, SMALL)
-                          : worker->band == MEDIUM ? do_rounds(worker, MEDIUM)
-                                                   : do_rounds(worker, LARGE);
+        worker->partner = start_thread(consume, worker, worker->place + 1);
+    const size_t rounds =
+        worker->job.heap.arena ? do_rounds_in_band(worker, true) : do_rounds_in_band(worker, false);
     if (worker->pattern == PASS) {
         atomic_store_explicit(&worker->total, rounds * BATCHES_IN_RING, memory_order_relaxed);
         atomic_store_explicit(&worker->filled, SIZE_MAX, memory_order_release);
@@ -170,9 +215,10 @@ double run_threads(const job_t *job, pattern_t pattern, band_t band, unsigned th
                                 .band = band,
                                 .slots = slots + i * live,
                                 .live = live,
+                                .place = pattern == PASS ? 2 * i : i,
                                 .total = SIZE_MAX};
         workers[i].job.seed = job->seed * count + i;
-        workers[i].thread = start_thread(work, &workers[i]);
+        workers[i].thread = start_thread(work, &workers[i], workers[i].place);
     }
     double ms = 0, blocks = 0;
     for (unsigned i = 0; i < count; i++) {
