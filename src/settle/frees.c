@@ -10,6 +10,7 @@
 #include "host/marks.h"
 #include "host/supply.h"
 #include "pages/promised.h"
+#include "settle/mark_words.h"
 
 /* Zeroing a record that is zero would still make it resident. */
 static void clear_record(uma_record_t *record)
@@ -102,35 +103,14 @@ static void apply_host_mark(uma_arena_t *arena, uma_extent_t page, uint32_t offs
     }
 }
 
-/* The usual case, in a few instructions a block: a word of marks on a small page, all of them on
- * live blocks. A word spans at most 64 slots. False, with nothing changed, for anything else. */
-static bool free_marked_blocks(uma_record_t *record, uint32_t word, uint64_t marks)
-{
-    const uint32_t grains = uma_class_bytes(uma_state_class(record->state)) / UMA_GRAIN;
-    const uint32_t reciprocal = (1u << 31) / grains + 1, first = word * 64 / grains / 32;
-    uint32_t bits[3] = {0}, count = 0, misses = 0;
-    for (; marks; marks &= marks - 1, count++) {
-        const uint32_t grain = word * 64 + (uint32_t)__builtin_ctzll(marks);
-        const uint32_t slot = (uint32_t)((uint64_t)grain * reciprocal >> 31);
-        misses |= slot * grains - grain;
-        bits[slot / 32 - first] |= 1u << slot % 32;
-    }
-    for (uint32_t i = 0; i < 3; i++)
-        misses |= bits[i] ? bits[i] & ~record->bits[first + i] : 0;
-    for (uint32_t i = 0; i < 3 && !misses; i++)
-        if (bits[i])
-            record->bits[first + i] &= ~bits[i];
-    record->state -= misses ? 0 : count;
-    return !misses;
-}
-
 static void apply_host_marks(uma_arena_t *arena, uma_extent_t page)
 {
     uma_record_t *record = &page.segment->gpu->records[page.first];
     const bool is_plain = uma_is_small(record->state) && !arena->seal_flags;
+    const uma_spacing_t spacing = uma_spacing_of(is_plain ? uma_state_class(record->state) : 0);
     for (uint32_t word = 0; word < UMA_BITMAP_WORDS; word++) {
         uint64_t marks = uma_mark_word(page.segment, page.first, word);
-        if (marks && is_plain && free_marked_blocks(record, word, marks))
+        if (marks && is_plain && uma_free_marked_blocks(record, spacing, word, marks))
             continue;
         for (; marks; marks &= marks - 1)
             apply_host_mark(arena, page,

@@ -1,0 +1,55 @@
+#include "settle/mark_words.h"
+
+#include "base/assertions.h"
+
+uma_spacing_t uma_spacing_of(uint32_t size_class)
+{
+    const uint32_t grains = uma_class_bytes(size_class) / UMA_GRAIN;
+    uma_spacing_t spacing = {grains, (1u << 31) / grains + 1, 1};
+    for (uint32_t filled = grains; filled < 64; filled *= 2)
+        spacing.starts |= spacing.starts << filled;
+    return spacing;
+}
+
+static uint32_t blocks_before(uma_spacing_t spacing, uint32_t grain)
+{
+    return (uint32_t)((uint64_t)grain * spacing.reciprocal >> 31);
+}
+
+/* From a bit for the first grain of some blocks to a bit for each of their slots. */
+static uint64_t slots_at(uma_spacing_t spacing, uint64_t starts)
+{
+    uint64_t slots = 0;
+    for (; starts; starts &= starts - 1)
+        slots |= (uint64_t)1 << blocks_before(spacing, (uint32_t)__builtin_ctzll(starts));
+    return slots;
+}
+
+/* Programs tend to free nearly all of a kernel's results, so then the few that stay are visited
+ * instead of the many that go. */
+bool uma_free_marked_blocks(uma_record_t *record, uma_spacing_t spacing, uint32_t word,
+                            uint64_t marks)
+{
+    const uint32_t first = blocks_before(spacing, word * 64 + spacing.grains - 1);
+    const uint32_t lead = first * spacing.grains - word * 64;
+    if (lead >= 64 || marks & ~(spacing.starts << lead))
+        return false;
+    marks >>= lead;
+    const uint32_t blocks = blocks_before(spacing, 63 - lead) + 1;
+    const uint32_t count = (uint32_t)__builtin_popcountll(marks);
+    uint64_t slots = 2 * count <= blocks
+                         ? slots_at(spacing, marks)
+                         : UINT64_MAX >> (64 - blocks) ^
+                               slots_at(spacing, (spacing.starts & UINT64_MAX >> lead) ^ marks);
+    UMA_ASSERT(first % 32 + blocks <= 64);
+    slots <<= first % 32;
+    uint32_t *bits = &record->bits[first / 32];
+    const uint32_t low = (uint32_t)slots, high = (uint32_t)(slots >> 32);
+    if (low & ~bits[0] || (high && high & ~bits[1]))
+        return false;
+    bits[0] ^= low;
+    if (high)
+        bits[1] ^= high;
+    record->state -= count;
+    return true;
+}

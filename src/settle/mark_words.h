@@ -1,0 +1,21 @@
+/* Frees the blocks that the host has marked on a kernel's small page, a word of marks at a time. A
+ * mark stands for a grain, and a bit of the page's record for a block. */
+#ifndef UMA_SETTLE_MARK_WORDS_H
+#define UMA_SETTLE_MARK_WORDS_H
+
+#include <stdbool.h>
+#include <umarena/kernel/layout.h>
+
+typedef struct uma_spacing {
+    uint32_t grains;     /* in a block */
+    uint32_t reciprocal; /* 2^31 over that, rounded up */
+    uint64_t starts;     /* a mark for each block that starts in a page's first word */
+} uma_spacing_t;
+
+uma_spacing_t uma_spacing_of(uint32_t size_class);
+
+/* False, with nothing changed, unless every mark is at the start of a live block. */
+bool uma_free_marked_blocks(uma_record_t *record, uma_spacing_t spacing, uint32_t word,
+                            uint64_t marks);
+
+#endif
