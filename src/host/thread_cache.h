@@ -78,12 +78,16 @@ static inline bool uma_cache_serves(const uma_cache_t *cache, const arena_t *han
 
 /* ---- For the cache's thread: within the cache, or with the arena locked ---- */
 
+/* A program writes to a new block at once, so the next one's cache miss starts here. Fetching it to
+ * write would take the line from a thread that still reads a neighbour. */
 UMA_FAST_PATH void *uma_pop(uma_stack_t *stack)
 {
     void **top = stack->top;
     void *block = top[-1];
-    if (UMA_LIKELY(block))
+    if (UMA_LIKELY(block)) {
         stack->top = top - 1;
+        __builtin_prefetch(top[-2]);
+    }
     return block;
 }
 
