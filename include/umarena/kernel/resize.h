@@ -135,11 +135,15 @@ UMA_K_FAST void *uma_k_realloc(struct arena *arena, void *block, size_t size)
     while (move.bytes)
         uma_k_end_try(&move, uma_k_take_for_move(&move));
     uma_k_copy_for_move(&move);
-    if (move.moved)
+    /* A free's fences push the stack out of the cache, so nothing is read from it afterwards. */
+    char *const moved = move.moved;
+    if (moved) {
         uma_k_free(move.arena, move.block);
+        return moved;
+    }
     const int stays =
         move.held == UMA_K_RESIZED || (move.held != UMA_DAMAGED && uma_k_may_stay(&move));
-    return move.moved || !stays ? move.moved : move.block;
+    return stays ? move.block : NULL;
 }
 
 #endif
