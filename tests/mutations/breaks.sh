@@ -64,6 +64,10 @@ breaking "a free does not end a famine" \
 breaking "a free does not list its page again" \
     $kernel/bins.h uma_k_give_small 'if (notice)' 'if (0)'
 
+caught_by test_kernel_reuse borrows_from_any
+breaking "a search passes over some larger classes" \
+    $kernel/sets.h uma_k_next_class_with_pages 'i < UMA_K_ROOTS_AT_ONCE' 'i < 3'
+
 caught_by test_kernel_reuse lie_together
 breaking "a warp draws no tickets ahead" \
     $kernel/hands.h uma_k_draw_from_hand '? count : streak' '? count : count'

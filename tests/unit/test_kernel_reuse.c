@@ -293,6 +293,25 @@ static void a_larger_blocks_free_ends_a_famine_too(void)
     close_grid(grid);
 }
 
+/* The room's other page holds 48-byte blocks, which are not aligned as well as those of 32. */
+static void a_full_room_borrows_from_any_larger_class_that_is_aligned_as_well(void)
+{
+    for (uint32_t size_class = uma_class_of(64); size_class < UMA_CLASSES; size_class++) {
+        const size_t bytes = uma_class_bytes(size_class);
+        grid_t *grid = open_grid(2);
+        grid->sizes[0] = 48;
+        grid->sizes[1] = bytes;
+        grid->sizes[2] = 32;
+        for (size_t threads = 1; threads <= 3; threads++)
+            run_grid(grid, threads, take_block);
+        if (bytes % 32)
+            assert_null(grid->blocks[2]);
+        else
+            assert_int_equal(arena_usable_size(grid->arena, grid->blocks[2]), bytes);
+        close_grid(grid);
+    }
+}
+
 static void the_advised_reserve_is_enough(void)
 {
     enum { THREADS = 3000 };
@@ -457,6 +476,7 @@ int main(void)
         TEST_ON(a_large_directory_is_cleared_only_where_it_was_used, HOPPER, MIRROR),
         ON_BOTH_SCHEDULERS(one_free_ends_a_famine),
         ON_BOTH_SCHEDULERS(a_larger_blocks_free_ends_a_famine_too),
+        ON_BOTH_SCHEDULERS(a_full_room_borrows_from_any_larger_class_that_is_aligned_as_well),
         ON_BOTH_SCHEDULERS(the_advised_reserve_is_enough),
         ON_BOTH_SCHEDULERS(empty_pages_serve_every_class_in_turn),
         TEST_ON(a_run_is_found_beside_a_page_lost_to_a_rival, HOPPER, PINNED),

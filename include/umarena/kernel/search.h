@@ -11,6 +11,7 @@
 
 enum {
     UMA_K_PICKS = 12,
+    UMA_K_STALE_PICK = 2, /* one that finds no open page counts as so many: the set needs tidying */
     UMA_K_PAGES_IN_A_PICK = 4,
     UMA_K_TRIES_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
     UMA_K_RANKED_BLOCKS = 128
@@ -54,31 +55,38 @@ UMA_K_FAST uint64_t uma_k_after_dropping(uma_record_t *record, uint32_t claims)
 }
 
 /* One try at the clear bit with `rank` others before it, from word `start` on and round. Returns
- * the block's slot plus one, or 0. */
+ * the block's slot plus one, or 0. The loop only counts, four words at a time: lanes stop at
+ * different words, and whatever one does in the loop the others wait for. */
 UMA_K_FAST uint32_t uma_k_try_clear_bit(uma_record_t *record, uint32_t blocks, uint32_t start,
                                         uint32_t rank)
 {
-    uint32_t chosen = 0, chosen_word = 0, word = start;
+    uint32_t chosen[4] = {0, 0, 0, 0}, chosen_clear = 0, chosen_word = 0, word = start;
     UMA_ROLLED
     do {
-        uint32_t bits[4];
+        uint32_t bits[4], set = 0;
         uma_k_load_four(&record->bits[word], bits);
-        UMA_ROLLED
-        do {
-            const uint32_t clear = ~bits[0] & uma_word_mask(blocks, word);
-            if (clear && rank >= uma_k_count_bits(chosen)) {
-                rank -= uma_k_count_bits(chosen);
-                chosen = clear;
-                chosen_word = word;
-            }
-            for (uint32_t i = 0; i < 3; i++)
-                bits[i] = bits[i + 1];
-            word = (word + 1) * 32 < blocks ? word + 1 : 0;
-        } while (word % 4);
-    } while (word != start && rank >= uma_k_count_bits(chosen));
-    if (!chosen)
+        for (uint32_t i = 0; i < 4; i++)
+            set += uma_k_count_bits(bits[i]);
+        const uint32_t slots = blocks - word * 32 < 128 ? blocks - word * 32 : 128;
+        if (set < slots) {
+            rank -= chosen_clear;
+            chosen_clear = slots - set;
+            chosen_word = word;
+            for (uint32_t i = 0; i < 4; i++)
+                chosen[i] = ~bits[i];
+        }
+        word = (word + 4) * 32 < blocks ? word + 4 : 0;
+    } while (word != start && rank >= chosen_clear);
+    if (!chosen_clear)
         return 0;
-    const uint32_t place = uma_k_nth_bit(chosen, rank % uma_k_count_bits(chosen));
+    rank %= chosen_clear;
+    for (uint32_t i = 1; i < 4; i++)
+        if (rank >= uma_k_count_bits(chosen[0])) {
+            rank -= uma_k_count_bits(chosen[0]);
+            chosen[0] = chosen[i];
+            chosen_word++;
+        }
+    const uint32_t place = uma_k_nth_bit(chosen[0], rank);
     return uma_k_or32(&record->bits[chosen_word], 1u << place) >> place & 1
                ? 0
                : chosen_word * 32 + place + 1;
@@ -135,12 +143,13 @@ UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
     uint64_t state = 0;
     uint32_t page = 0;
     UMA_ROLLED
-    for (uint32_t tries = 0; !record; tries++) {
+    for (uint32_t tries = 0; !record; tries += state ? 1 : UMA_K_STALE_PICK) {
         UMA_FORGET(size_class);
-        if (tries == UMA_K_PICKS)
+        if (tries >= UMA_K_PICKS)
             return uma_k_outcome(UMA_K_TIDY, size_class, page);
         uint64_t leaf = 0;
-        uint32_t fraction = uma_k_random(uma_k_lane() >> sharing);
+        uint32_t fraction = tries ? uma_k_random(uma_k_lane() >> sharing) : uma_k_spread(sharing);
+        state = 0;
         page = uma_k_pick_leaf(heap, size_class, &fraction, &leaf);
         if (page == UMA_K_SET_IS_EMPTY)
             return UMA_K_DRAW_AGAIN;
@@ -171,7 +180,7 @@ UMA_K_FAST int uma_k_class_serves(uint32_t offered, uint32_t wanted)
 UMA_K_FAST uint64_t uma_k_look(uma_heap_t *heap, uint32_t size_class, int borrows)
 {
     UMA_ROLLED
-    for (uint32_t set = UMA_FREE_PAGES, next = size_class;; set = next++) {
+    for (uint32_t set = UMA_FREE_PAGES;;) {
         UMA_FORGET(size_class);
         if (set == UMA_FREE_PAGES || uma_k_class_serves(set, size_class)) {
             const uint32_t page = uma_k_pick(heap, set, uma_k_random(uma_k_lane()));
@@ -183,7 +192,10 @@ UMA_K_FAST uint64_t uma_k_look(uma_heap_t *heap, uint32_t size_class, int borrow
             if (page != UMA_K_SET_IS_EMPTY)
                 return uma_k_outcome(UMA_K_TIDY, set, page);
         }
-        if (next > (borrows ? UMA_CLASSES - 1 : size_class))
+        if (set != UMA_FREE_PAGES && !borrows)
+            return 0;
+        set = set == UMA_FREE_PAGES ? size_class : uma_k_next_class_with_pages(heap, set + 1);
+        if (set >= UMA_CLASSES)
             return 0;
     }
 }

@@ -28,7 +28,7 @@
 #define UMA_K_SET_IS_EMPTY 0xFFFFFFFFu
 #define UMA_K_EMPTY_LEAF 0x80000000u
 
-enum { UMA_K_TRANSIT_POLLS = 256 };
+enum { UMA_K_TRANSIT_POLLS = 256, UMA_K_ROOTS_AT_ONCE = 4 };
 
 UMA_K_FAST uint32_t uma_k_stripe(void)
 {
@@ -198,6 +198,25 @@ UMA_K_FAST int uma_k_set_has_pages(uma_heap_t *heap, uint32_t set)
     return any != 0;
 }
 
+/* The first size class from this one on whose set has pages, or UMA_CLASSES or more. In a full room
+ * every failing lane asks, and most sets are empty, so the loads overlap. Those that pass the last
+ * class read the slabs' roots. */
+UMA_K_FAST uint32_t uma_k_next_class_with_pages(uma_heap_t *heap, uint32_t size_class)
+{
+    const uint32_t clusters = uma_k_clusters_in_use(heap);
+    UMA_ROLLED
+    for (; size_class < UMA_CLASSES; size_class += UMA_K_ROOTS_AT_ONCE) {
+        uint32_t found = 0;
+        UMA_ROLLED
+        for (uint32_t cluster = 0; cluster < clusters; cluster++)
+            for (uint32_t i = 0; i < UMA_K_ROOTS_AT_ONCE; i++)
+                found |= (uint32_t)(uma_k_roots(heap, size_class + i, cluster) != 0) << i;
+        if (found)
+            return size_class + uma_k_lowest_bit(found);
+    }
+    return size_class;
+}
+
 /* *fraction, out of 2^32, chooses among `count` things, and is left ready for the next choice. */
 UMA_K_FAST uint32_t uma_k_choose(uint32_t *fraction, uint32_t count)
 {
@@ -226,7 +245,8 @@ UMA_K_FAST uint32_t uma_k_pick_group(uma_heap_t *heap, uint32_t set, uint32_t cl
     *branch = uma_k_load64(&uma_k_summary(heap, first)->branches[set]);
     if (set != UMA_FREE_PAGES) {
         const uint64_t other = uma_k_load64(&uma_k_summary(heap, next)->branches[set]);
-        if (uma_k_choose(fraction, uma_k_count_bits64(other)) > 2 * uma_k_count_bits64(*branch)) {
+        uint32_t toss = *fraction * 0x85EBCA77u; /* using the fraction up would undo its spread */
+        if (uma_k_choose(&toss, uma_k_count_bits64(other)) > 2 * uma_k_count_bits64(*branch)) {
             first = next;
             *branch = other;
         }

@@ -48,6 +48,16 @@ UMA_K_FAST uint32_t uma_k_random(uint32_t salt)
     return value ^ value >> 13;
 }
 
+/* A number for each 2^sharing neighbouring threads. Multiples of the golden ratio lie far more
+ * evenly than random numbers, so threads that choose by them at one time seldom choose alike. They
+ * all move on every 32 microseconds, or a thread would keep to one choice. */
+UMA_K_FAST uint32_t uma_k_spread(uint32_t sharing)
+{
+    const uint32_t warp = uma_k_thread_block() * uma_k_warps_in_block() + uma_k_warp();
+    return ((warp * 32 + uma_k_lane()) >> sharing) * 0x9E3779B9u +
+           uma_k_microseconds() / 32 * 0x632BE5ABu;
+}
+
 /* The place of the set bit that has `rank` others below it. */
 UMA_K_FAST uint32_t uma_k_nth_bit(uint32_t bits, uint32_t rank)
 {
