@@ -7,17 +7,10 @@
 #include "gpu/state.h"
 #include "platform/parallel.h"
 #include "settle/grants.h"
+#include "settle/pace.h"
 #include "settle/shortfall.h"
 
-/* Requests come in bursts, so the pause between looks starts short after each. A wake-up costs some
- * 10 us, which makes the usual pause about 1% of a core. An arena that takes bare launches is
- * watched for its whole life, so while the host owns all such arenas the pause grows further. */
-enum {
-    SHORTEST_PAUSE_NS = 20 * 1000,
-    USUAL_PAUSE_NS = 1000 * 1000,
-    IDLE_PAUSE_NS = 20 * 1000 * 1000,
-    PAUSES_TO_LINGER = 100
-};
+enum { PAUSES_TO_LINGER = 100 };
 
 typedef enum phase { ABSENT, RUNNING, ENDED, SHUT_DOWN } phase_t;
 
@@ -71,38 +64,53 @@ static bool try_to_answer(uma_arena_t *arena)
     return true;
 }
 
-/* Answers one kernel at most, and returns the longest pause that may follow. */
-static long look(void)
+/* Answers one kernel at most. */
+static uma_outlook_t look(void)
 {
-    long longest = service.watched ? IDLE_PAUSE_NS : USUAL_PAUSE_NS;
+    uma_outlook_t outlook = service.watched ? UMA_UNLIKELY_TO_ASK : UMA_MAY_ASK;
     for (uma_arena_t *arena = service.watched; arena; arena = arena->settle->next_watched) {
-        if (arena->owner == ARENA_ON_DEVICE && longest > USUAL_PAUSE_NS)
-            longest = USUAL_PAUSE_NS;
+        if (arena->owner == ARENA_ON_DEVICE && outlook == UMA_UNLIKELY_TO_ASK)
+            outlook = UMA_MAY_ASK;
         if (!uma_kernel_is_asking(arena))
             continue;
-        longest = SHORTEST_PAUSE_NS;
+        outlook = UMA_JUST_ASKED;
         if (try_to_answer(arena))
             break;
     }
-    return longest;
+    return outlook;
+}
+
+static long cpu_nanoseconds(void)
+{
+    struct timespec used = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * 1000000000 + used.tv_nsec;
+}
+
+/* The short pauses of a burst leave the core awake, and say nothing of the usual ones' cost. */
+static void rest(uma_pace_t *pace, uma_outlook_t outlook)
+{
+    const long before = cpu_nanoseconds();
+    nanosleep(&(struct timespec){.tv_nsec = uma_next_pause(pace, outlook)}, NULL);
+    if (pace->pause_ns >= UMA_USUAL_PAUSE_NS)
+        uma_note_wake_up(pace, cpu_nanoseconds() - before);
 }
 
 static void *serve(void *unused)
 {
     (void)unused;
     pthread_setname_np(pthread_self(), "umarena");
-    long pause = USUAL_PAUSE_NS;
+    uma_pace_t pace = {.pause_ns = UMA_USUAL_PAUSE_NS};
     uma_service_lock();
     for (int idle_pauses = 0; service.phase == RUNNING;) {
-        const long longest = look();
+        const uma_outlook_t outlook = look();
         idle_pauses = service.watched ? 0 : idle_pauses + 1;
         if (idle_pauses > PAUSES_TO_LINGER && service.phase == RUNNING)
             service.phase = ENDED;
         if (service.phase != RUNNING)
             break;
         uma_service_unlock();
-        pause = pause + pause / 8 < longest ? pause + pause / 8 : longest;
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+        rest(&pace, outlook);
         uma_service_lock();
     }
     uma_service_unlock();

@@ -1,0 +1,48 @@
+/* How long the service thread sleeps between its looks at the kernels' mailboxes. */
+#ifndef UMA_SETTLE_PACE_H
+#define UMA_SETTLE_PACE_H
+
+/* What the latest look found. An arena that takes bare launches is watched for its whole life, so
+ * kernels are unlikely to ask while the host owns all such arenas. */
+typedef enum uma_outlook { UMA_JUST_ASKED, UMA_MAY_ASK, UMA_UNLIKELY_TO_ASK } uma_outlook_t;
+
+enum {
+    UMA_SHORTEST_PAUSE_NS = 20 * 1000,
+    UMA_USUAL_PAUSE_NS = 1000 * 1000,
+    UMA_LONGEST_USUAL_PAUSE_NS = 4 * 1000 * 1000,
+    UMA_IDLE_PAUSE_NS = 20 * 1000 * 1000,
+    UMA_PAUSE_IN_WAKE_UPS = 100
+};
+
+typedef struct uma_pace {
+    long pause_ns;
+    long wake_up_ns; /* the CPU time of a sleep, averaged over the last few */
+} uma_pace_t;
+
+static inline void uma_note_wake_up(uma_pace_t *pace, long cpu_ns)
+{
+    pace->wake_up_ns += (cpu_ns - pace->wake_up_ns) / 8;
+}
+
+/* A wake-up costs from 5 to over 20 us, most in a busy virtual machine. Where it is dear the usual
+ * pause is longer, so that looking takes about 1% of a core at most. */
+static inline long uma_usual_pause(const uma_pace_t *pace)
+{
+    if (pace->wake_up_ns > UMA_LONGEST_USUAL_PAUSE_NS / UMA_PAUSE_IN_WAKE_UPS)
+        return UMA_LONGEST_USUAL_PAUSE_NS;
+    const long affordable = pace->wake_up_ns * UMA_PAUSE_IN_WAKE_UPS;
+    return affordable > UMA_USUAL_PAUSE_NS ? affordable : UMA_USUAL_PAUSE_NS;
+}
+
+/* Requests come in bursts, so the pause starts short after each, and grows by eighths. */
+static inline long uma_next_pause(uma_pace_t *pace, uma_outlook_t outlook)
+{
+    const long longest = outlook == UMA_JUST_ASKED ? UMA_SHORTEST_PAUSE_NS
+                         : outlook == UMA_MAY_ASK  ? uma_usual_pause(pace)
+                                                   : UMA_IDLE_PAUSE_NS;
+    const long grown = pace->pause_ns + pace->pause_ns / 8;
+    pace->pause_ns = grown < longest ? grown : longest;
+    return pace->pause_ns;
+}
+
+#endif
