@@ -11,7 +11,6 @@
 
 enum {
     UMA_K_PICKS = 12,
-    UMA_K_STALE_PICK = 2, /* one that finds no open page counts as so many: the set needs tidying */
     UMA_K_PAGES_IN_A_PICK = 4,
     UMA_K_TRIES_BEFORE_GROWTH = 32, /* a growing room does not fight over its last blocks */
     UMA_K_RANKED_BLOCKS = 128
@@ -135,7 +134,9 @@ UMA_K_FAST uma_record_t *uma_k_open_neighbour(uma_heap_t *heap, uint32_t size_cl
 }
 
 /* A few tries at the class's open pages. The more blocks a page has, the more lanes share a pick.
- * Claims are redeemed after the loop, so that a warp's lanes do it together. */
+ * Such pages also fill slowly, so a pick that finds only full ones means that the set needs
+ * tidying, and counts twice. Claims are redeemed after the loop, so that a warp's lanes do it
+ * together. */
 UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
 {
     const uint32_t sharing = uma_k_highest_bit(uma_class_blocks(size_class) / 64 | 1);
@@ -143,7 +144,7 @@ UMA_K_SLOW uint64_t uma_k_glean(uma_heap_t *heap, uint32_t size_class)
     uint64_t state = 0;
     uint32_t page = 0;
     UMA_ROLLED
-    for (uint32_t tries = 0; !record; tries += state ? 1 : UMA_K_STALE_PICK) {
+    for (uint32_t tries = 0; !record; tries += sharing && !state ? 2 : 1) {
         UMA_FORGET(size_class);
         if (tries >= UMA_K_PICKS)
             return uma_k_outcome(UMA_K_TIDY, size_class, page);
