@@ -5,7 +5,7 @@
 uma_spacing_t uma_spacing_of(uint32_t size_class)
 {
     const uint32_t grains = uma_class_bytes(size_class) / UMA_GRAIN;
-    uma_spacing_t spacing = {grains, (1u << 31) / grains + 1, 1};
+    uma_spacing_t spacing = {size_class, grains, 1};
     for (uint32_t filled = grains; filled < 64; filled *= 2)
         spacing.starts |= spacing.starts << filled;
     return spacing;
@@ -13,7 +13,7 @@ uma_spacing_t uma_spacing_of(uint32_t size_class)
 
 static uint32_t blocks_before(uma_spacing_t spacing, uint32_t grain)
 {
-    return (uint32_t)((uint64_t)grain * spacing.reciprocal >> 31);
+    return uma_blocks_in(spacing.size_class, grain * UMA_GRAIN);
 }
 
 /* From a bit for the first grain of some blocks to a bit for each of their slots. */
@@ -30,7 +30,7 @@ static uint64_t slots_at(uma_spacing_t spacing, uint64_t starts)
 bool uma_free_marked_blocks(uma_record_t *record, uma_spacing_t spacing, uint32_t word,
                             uint64_t marks)
 {
-    const uint32_t first = blocks_before(spacing, word * 64 + spacing.grains - 1);
+    const uint32_t first = word ? blocks_before(spacing, word * 64 - 1) + 1 : 0;
     const uint32_t lead = first * spacing.grains - word * 64;
     if (lead >= 64 || marks & ~(spacing.starts << lead))
         return false;
@@ -41,15 +41,14 @@ bool uma_free_marked_blocks(uma_record_t *record, uma_spacing_t spacing, uint32_
                          ? slots_at(spacing, marks)
                          : UINT64_MAX >> (64 - blocks) ^
                                slots_at(spacing, (spacing.starts & UINT64_MAX >> lead) ^ marks);
-    UMA_ASSERT(first % 32 + blocks <= 64);
+    UMA_ASSERT(first % 32 + blocks <= 64 && first / 32 + 1 < UMA_PAGE_WORDS);
     slots <<= first % 32;
     uint32_t *bits = &record->bits[first / 32];
     const uint32_t low = (uint32_t)slots, high = (uint32_t)(slots >> 32);
-    if (low & ~bits[0] || (high && high & ~bits[1]))
+    if (low & ~bits[0] || high & ~bits[1])
         return false;
     bits[0] ^= low;
-    if (high)
-        bits[1] ^= high;
+    bits[1] ^= high;
     record->state -= count;
     return true;
 }

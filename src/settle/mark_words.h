@@ -7,9 +7,9 @@
 #include <umarena/kernel/layout.h>
 
 typedef struct uma_spacing {
-    uint32_t grains;     /* in a block */
-    uint32_t reciprocal; /* 2^31 over that, rounded up */
-    uint64_t starts;     /* a mark for each block that starts in a page's first word */
+    uint32_t size_class;
+    uint32_t grains; /* in a block */
+    uint64_t starts; /* a mark for each block that starts in a page's first word */
 } uma_spacing_t;
 
 uma_spacing_t uma_spacing_of(uint32_t size_class);
