@@ -24,8 +24,8 @@ static inline void uma_note_wake_up(uma_pace_t *pace, long cpu_ns)
     pace->wake_up_ns += (cpu_ns - pace->wake_up_ns) / 8;
 }
 
-/* A wake-up costs from 5 to over 20 us, most in a busy virtual machine. Where it is dear the usual
- * pause is longer, so that looking takes about 1% of a core at most. */
+/* A wake-up costs from about 7 to over 20 us, most in a busy virtual machine. Where it is dear the
+ * usual pause is longer, so that looking takes about 1% of a core at most. */
 static inline long uma_usual_pause(const uma_pace_t *pace)
 {
     if (pace->wake_up_ns > UMA_LONGEST_USUAL_PAUSE_NS / UMA_PAUSE_IN_WAKE_UPS)
