@@ -17,7 +17,9 @@ enum {
     FEW_BLOCKS = 8,
     USUAL_BYTES = 64 << 10,
     MOST_BYTES = 256 << 10,
-    MOST_STRAY_BYTES = 2 << 20,
+    /* Each batch of strays takes another thread's lock, so even the largest go several at once. */
+    MOST_STRAYS = 32,
+    MOST_STRAY_BYTES = 8 << 20,
     FIRST_BYTES = 2 << 10,
     /* A thread moves into a shard after so much demand, to which each refill adds at least this. */
     RESIDENTS_DEMAND = 128 << 10,
@@ -41,7 +43,7 @@ static uma_cache_t *cache_of(uma_cache_key_t *key)
 static size_t slots_for(uint32_t index, size_t bytes)
 {
     if (index > UMA_NO_CLASS)
-        return index == UMA_STACK_OF_MARKS ? UMA_MOST_MARKS_AT_ONCE : 2 * FEW_BLOCKS;
+        return index == UMA_STACK_OF_MARKS ? UMA_MOST_MARKS_AT_ONCE : MOST_STRAYS;
     return uma_min(uma_max(bytes / uma_classes[index].bytes, 2), MOST_BLOCKS);
 }
 
