@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "host/homes.h"
 #include "host/threads.h"
 
 UMA_FAST_PATH uma_cache_t *uma_quick_cache(ptrdiff_t thread_offset, uma_caller_t caller)
@@ -76,8 +77,11 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
         return false;
     uma_cache_t *cache = uma_quick_cache(thread_offset, caller);
     const uint64_t size_class = uma_latest_label_of(block) - cache->first_label;
-    if (UMA_LIKELY(size_class < UMA_CLASSES))
-        return uma_quick_push(cache, caller, handle, size_class, size_class, block);
+    if (UMA_LIKELY(size_class < UMA_CLASSES)) {
+        if (UMA_LIKELY(!uma_is_stray(block, cache->shard_number)))
+            return uma_quick_push(cache, caller, handle, size_class, size_class, block);
+        return uma_quick_push(cache, caller, handle, size_class, UMA_STACK_OF_STRAYS, block);
+    }
     const uint64_t marked_class = size_class - UMA_MARKED_LABELS;
     if (marked_class >= UMA_CLASSES)
         return false;

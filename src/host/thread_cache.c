@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/mistakes.h"
+#include "host/homes.h"
 #include "host/marks.h"
 #include "host/supply.h"
 #include "host/threads.h"
@@ -174,6 +175,7 @@ arena_status_t uma_take_through_cache(uma_cache_t *cache, uint32_t size_class, v
     if (!*block) {
         if (should_move(cache)) {
             cache->shard = uma_move_into_shard(cache->arena);
+            cache->shard_number = cache->shard->number;
             cache->is_resident = true;
         }
         void *single = NULL, **place = NULL;
@@ -222,7 +224,7 @@ static bool free_large(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
     if (!standing || *standing != UMA_LIVE || unit->size_class == UMA_NO_CLASS)
         return false;
     *standing = UMA_FREED;
-    if (cache->is_resident && uma_shard_number(unit) == cache->shard->number) {
+    if (cache->is_resident && uma_home_of(unit) == cache->shard_number) {
         push(cache, unit->size_class, block, bad);
         return true;
     }
@@ -244,7 +246,9 @@ bool uma_free_through_cache(uma_cache_t *cache, void *block, uma_bad_free_t *bad
     if (size_class >= UMA_CLASSES ||
         !uma_starts_block(cache->stacks[size_class].starts, uma_offset_in_page(block)))
         return false;
-    push(cache, marked_class < UMA_CLASSES ? UMA_STACK_OF_MARKS : size_class, block, bad);
+    const uint32_t hosts_stack =
+        uma_is_stray(block, cache->shard_number) ? UMA_STACK_OF_STRAYS : size_class;
+    push(cache, marked_class < UMA_CLASSES ? UMA_STACK_OF_MARKS : hosts_stack, block, bad);
     return true;
 }
 
@@ -280,6 +284,7 @@ uma_cache_t *uma_make_cache(uma_arena_t *arena, const uma_thread_t *thread)
         return NULL;
     *cache = (uma_cache_t){.key = {.handle = &uma_no_handle},
                            .hooks_zero = !arena->unzeroed,
+                           .shard_number = UMA_COMMON_SHARD,
                            .first_label = uma_first_label(arena),
                            .arena = arena,
                            .shard = &arena->host->common_shard,

@@ -24,13 +24,14 @@ typedef struct uma_stack {
 } uma_stack_t;
 
 /* The stack of UMA_NO_CLASS is always empty. The two after it only collect blocks, to pass them on
- * together: large ones of other shards, and kernels' that await their marks. */
+ * together: strays (host/homes.h), and kernels' that await their marks. */
 enum { UMA_STACK_OF_STRAYS = UMA_NO_CLASS + 1, UMA_STACK_OF_MARKS, UMA_STACKS };
 
 typedef struct uma_cache {
     uma_cache_key_t key; /* first, so that a key leads to its cache */
     atomic_bool is_entered;
     bool hooks_zero;      /* the arena lacks ARENA_UNZEROED */
+    uint8_t shard_number; /* here to share the line */
     uint32_t first_label; /* the address map's label for its size class 0 */
     uma_arena_t *arena;
     uma_stack_t stacks[UMA_STACKS];

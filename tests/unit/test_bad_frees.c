@@ -141,6 +141,34 @@ static void find_a_double_free_with(void (*look)(arena_t *arena))
     }
 }
 
+static void *free_a_stray_twice(void *context)
+{
+    batch_t *batch = context;
+    arena_free(batch->arena, arena_alloc(batch->arena, MIB));
+    arena_free(batch->arena, arena_alloc(batch->arena, 16));
+    on_host(batch, FREE);
+    arena_free(batch->arena, batch->blocks[batch->count - 1]);
+    assert_reported("double", batch->blocks[batch->count - 1]);
+    arena_free(batch->arena, batch->blocks[4]);
+    return NULL;
+}
+
+/* The block freed last is caught in the call, and an earlier one on its way home. */
+static void a_double_free_of_another_threads_block_is_reported(void)
+{
+    arena_t *arena = watched_arena();
+    arena_free(arena, arena_alloc(arena, MIB));
+    batch_t *batch = new_batch(arena, 8, 4 * KIB);
+    on_host(batch, ALLOCATE);
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, free_a_stray_twice, batch), 0);
+    pthread_join(thread, NULL);
+    assert_reported("double", batch->blocks[4]);
+    assert_int_equal(stats_of(arena).live_blocks, 0);
+    free(batch);
+    check_and_destroy(arena);
+}
+
 static void check(arena_t *arena)
 {
     const bool was_reported = reports.count;
@@ -165,6 +193,7 @@ int main(void)
         TEST_ON(an_interior_free_of_a_kernels_block_is_reported_at_once, HOPPER, MIRROR),
         TEST_ON(an_interior_free_of_a_kernels_block_is_reported_at_once, HOPPER, PINNED),
         TEST_ON(a_double_free_of_a_large_block_is_reported_at_once, HOPPER, HOST),
+        TEST_ON(a_double_free_of_another_threads_block_is_reported, HOPPER, HOST),
         ON_EACH_BACKEND(arena_check_finds_a_double_free_in_any_threads_cache),
         ON_EACH_BACKEND(a_hand_over_finds_a_double_free_in_any_threads_cache),
     };

@@ -135,6 +135,14 @@ static void a_parked_threads_pages_are_used_before_the_arena_grows(void)
     check_and_destroy(arena);
 }
 
+/* The first thread to do this gets the common shard, and each later one another. */
+static void move_into_a_shard(arena_t *arena)
+{
+    arena_free(arena, arena_alloc(arena, MIB));
+    arena_free(arena, arena_alloc(arena, 16));
+    assert_true(uma_find_cache(arena)->is_resident);
+}
+
 static void fill_and_free_every_other(arena_t *arena)
 {
     void **last = NULL;
@@ -150,9 +158,7 @@ static void free_blocks_among_a_parked_threads_live_ones_can_be_had(void)
 {
     arena_t *arena = plain_arena(.max_bytes = 8 * MIB, .kernel_bytes = PAGE_BYTES);
     crowd_t owner, filler;
-    /* Makes this thread the resident of the common shard, so that the filler gets another. */
-    arena_free(arena, arena_alloc(arena, MIB));
-    arena_free(arena, arena_alloc(arena, 16));
+    move_into_a_shard(arena);
     park(&owner, arena, 1, fill_and_free_every_other);
     park(&filler, arena, 1, fill_and_free_every_other);
     size_t blocks = 0;
@@ -189,6 +195,98 @@ static void a_thread_that_only_frees_keeps_32_kib_of_a_size(void)
     park(&consumer, arena, 1, free_passed_blocks);
     release(&consumer);
     assert_int_equal(stats_of(arena).live_blocks, 0);
+    check_and_destroy(arena);
+}
+
+/* ---- Blocks of other threads ---- */
+
+/* Once a batch of strays has gone home, their half-empty pages may change shards. */
+enum { UNDER_A_BATCH = 8, SEVERAL_BATCHES = 100 };
+static size_t passed_bytes;
+
+static bool is_next_after_its_free(arena_t *arena, void *block, size_t bytes)
+{
+    arena_free(arena, block);
+    return arena_alloc(arena, bytes) == block;
+}
+
+static void replace_passed_and_own_blocks(arena_t *arena)
+{
+    move_into_a_shard(arena);
+    for (size_t i = 0; i < UNDER_A_BATCH; i++) {
+        void *own = arena_alloc(arena, passed_bytes);
+        assert_true(is_next_after_its_free(arena, own, passed_bytes));
+        assert_int_equal(is_next_after_its_free(arena, passed[i], passed_bytes),
+                         passed_bytes < KIB);
+    }
+}
+
+static void only_blocks_under_1_kib_are_used_again_by_another_thread_that_frees_them(void)
+{
+    static const size_t sizes[] = {16, 896, KIB, 5000, 32 * KIB, 100 * KIB};
+    for (size_t size = 0; size < LENGTH(sizes); size++) {
+        arena_t *arena = plain_arena(.kernel_bytes = 0);
+        move_into_a_shard(arena);
+        passed_bytes = sizes[size];
+        for (size_t i = 0; i < UNDER_A_BATCH; i++)
+            assert_non_null(passed[i] = arena_alloc(arena, passed_bytes));
+        crowd_t other;
+        park(&other, arena, 1, replace_passed_and_own_blocks);
+        release(&other);
+        assert_int_equal(stats_of(arena).live_blocks, 2 * UNDER_A_BATCH);
+        check_and_destroy(arena);
+    }
+}
+
+static void free_passed_strays(arena_t *arena)
+{
+    move_into_a_shard(arena);
+    const uma_stack_t *strays = &uma_find_cache(arena)->stacks[UMA_STACK_OF_STRAYS];
+    size_t deepest = 0;
+    for (size_t i = 0; i < SEVERAL_BATCHES; i++) {
+        arena_free(arena, passed[i]);
+        deepest = uma_max(deepest, (size_t)(strays->top - strays->floor));
+    }
+    assert_int_equal(deepest, uma_min(32, 8 * MIB / passed_bytes));
+}
+
+static void a_thread_keeps_32_strays_or_8_mib_of_them(void)
+{
+    start_lean_machine();
+    for (passed_bytes = KIB; passed_bytes <= MIB; passed_bytes *= 4) {
+        arena_t *arena = plain_arena(.kernel_bytes = 0);
+        move_into_a_shard(arena);
+        for (size_t i = 0; i < SEVERAL_BATCHES; i++)
+            assert_non_null(passed[i] = arena_alloc(arena, passed_bytes));
+        crowd_t other;
+        park(&other, arena, 1, free_passed_strays);
+        assert_int_equal(stats_of(arena).live_blocks, 0);
+        release(&other);
+        check_and_destroy(arena);
+    }
+}
+
+static void fill_with_2_kib_blocks_and_free_every_other(arena_t *arena)
+{
+    size_t count = 0;
+    while (count < PASSED_BLOCKS && (passed[count] = arena_alloc(arena, 2 * KIB)))
+        count++;
+    assert_in_range(count, 1, PASSED_BLOCKS - 1);
+    for (size_t i = 0; i < count; i += 2)
+        arena_free(arena, passed[i]);
+}
+
+static void a_page_taken_from_another_shard_holds_no_strays(void)
+{
+    arena_t *arena = plain_arena(.max_bytes = 6 * MIB, .kernel_bytes = PAGE_BYTES);
+    move_into_a_shard(arena);
+    crowd_t owner;
+    park(&owner, arena, 1, fill_with_2_kib_blocks_and_free_every_other);
+    size_t blocks = 0;
+    for (void *block; (block = arena_alloc(arena, 2 * KIB)); blocks++)
+        assert_true(is_next_after_its_free(arena, block, 2 * KIB));
+    assert_in_range(blocks * 2 * KIB, 2 * MIB, 3 * MIB);
+    release(&owner);
     check_and_destroy(arena);
 }
 
@@ -318,7 +416,7 @@ static void free_passed_run(arena_t *arena)
     arena_free(arena, passed_run);
 }
 
-/* Runs of this size go straight back to their shard. */
+/* A run of this size goes back to its shard at once, or as a stray when its thread ends. */
 static void only_the_thread_that_took_a_run_joins_it_with_its_neighbours(void)
 {
     arena_t *arena = plain_arena(.max_bytes = 64 * MIB);
@@ -330,9 +428,9 @@ static void only_the_thread_that_took_a_run_joins_it_with_its_neighbours(void)
     crowd_t crowd;
     assert_non_null(passed_run = arena_alloc(arena, 3 * MIB));
     park(&crowd, arena, 1, free_passed_run);
+    release(&crowd);
     const uma_unit_t *unit = uma_unit_at(uma_segment_of(passed_run), passed_run);
     assert_true(unit->role == UMA_RUN_HEAD && !unit->used);
-    release(&crowd);
     check_and_destroy(arena);
 }
 
@@ -344,6 +442,9 @@ int main(void)
         ON_EACH_BACKEND(a_parked_threads_pages_are_used_before_the_arena_grows),
         ON_EACH_BACKEND(free_blocks_among_a_parked_threads_live_ones_can_be_had),
         TEST_ON(a_thread_that_only_frees_keeps_32_kib_of_a_size, HOPPER, HOST),
+        ON_EACH_BACKEND(only_blocks_under_1_kib_are_used_again_by_another_thread_that_frees_them),
+        TEST_ON(a_thread_keeps_32_strays_or_8_mib_of_them, HOPPER, HOST),
+        ON_EACH_BACKEND(a_page_taken_from_another_shard_holds_no_strays),
         TEST_ON(a_heap_that_is_filled_again_touches_no_new_pages, HOPPER, HOST),
         TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, HOST),
         TEST_ON(blocks_pass_between_threads_without_the_arenas_lock, HOPPER, MIRROR),
