@@ -6,18 +6,9 @@
 
 #include "host/unit.h"
 
-enum { UMA_FEWEST_HOMING_BYTES = 1024 };
-
 /* The home set last at each place of any leaf, so that a free need not read the unit, which the
  * shard's thread keeps changing. A wrong answer costs only time: any cache may hold any block. */
 extern __attribute__((visibility("hidden"))) _Atomic uint8_t uma_latest_homes[UMA_LEAF_PAGES];
-
-/* UMA_NO_SHARD for blocks that any thread may as well use again. */
-static inline uint8_t uma_home_of(const uma_unit_t *unit)
-{
-    return uma_classes[unit->size_class].bytes < UMA_FEWEST_HOMING_BYTES ? UMA_NO_SHARD
-                                                                         : uma_shard_number(unit);
-}
 
 static inline uint8_t uma_latest_home_of(const void *block)
 {

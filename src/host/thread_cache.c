@@ -224,7 +224,7 @@ static bool free_large(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
     if (!standing || *standing != UMA_LIVE || unit->size_class == UMA_NO_CLASS)
         return false;
     *standing = UMA_FREED;
-    if (cache->is_resident && uma_home_of(unit) == cache->shard_number) {
+    if (cache->is_resident && uma_shard_number(unit) == cache->shard_number) {
         push(cache, unit->size_class, block, bad);
         return true;
     }

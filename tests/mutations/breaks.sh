@@ -48,14 +48,6 @@ caught_by test_threads 'while_the_gpu_owns_the_arena [HOPPER MIRROR]'
 breaking "a thread's cache stays in use after hand-over" \
     src/host/thread_cache.c uma_drain_caches 'uma_stop_caches(arena);' ''
 
-caught_by test_caches 'only_blocks_under_1_kib_are_used_again_by_another_thread_that_frees_them [HOPPER HOST]'
-breaking "a new page has no home" \
-    src/host/shard.c take_idle_unit 'uma_publish_home(unit);' ''
-
-caught_by test_caches 'holds_no_strays [HOPPER HOST]'
-breaking "a moved page keeps its old home" \
-    src/host/shard.c uma_move_unit 'uma_publish_home(unit);' ''
-
 # ---- The kernels' search ----
 
 caught_by test_kernel_reuse a_run_never_covers
@@ -136,6 +128,14 @@ breaking "the end of a trip overwrites a late block" \
     src/gpu/transfer.c uma_fetch_used_pages ' | UMA_LATE' ''
 
 # ---- The host's heap ----
+
+caught_by test_caches 'only_blocks_under_1_kib_are_used_again_by_another_thread_that_frees_them [HOPPER HOST]'
+breaking "a new page has no home" \
+    src/host/shard.c take_idle_unit 'uma_publish_home(unit);' ''
+
+caught_by test_caches 'holds_no_strays [HOPPER HOST]'
+breaking "a moved page keeps its old home" \
+    src/host/shard.c uma_move_unit 'uma_publish_home(unit);' ''
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER HOST]'
 breaking "a freed run does not join the hole before it" \

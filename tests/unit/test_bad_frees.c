@@ -1,6 +1,7 @@
 /* What is caught of the host's bad frees outside debug mode, and when. */
 #include "errands.h"
 #include "interface.h"
+#include "shards.h"
 
 static struct {
     size_t count;
@@ -144,8 +145,7 @@ static void find_a_double_free_with(void (*look)(arena_t *arena))
 static void *free_a_stray_twice(void *context)
 {
     batch_t *batch = context;
-    arena_free(batch->arena, arena_alloc(batch->arena, MIB));
-    arena_free(batch->arena, arena_alloc(batch->arena, 16));
+    move_into_a_shard(batch->arena);
     on_host(batch, FREE);
     arena_free(batch->arena, batch->blocks[batch->count - 1]);
     assert_reported("double", batch->blocks[batch->count - 1]);
@@ -157,12 +157,10 @@ static void *free_a_stray_twice(void *context)
 static void a_double_free_of_another_threads_block_is_reported(void)
 {
     arena_t *arena = watched_arena();
-    arena_free(arena, arena_alloc(arena, MIB));
+    move_into_a_shard(arena);
     batch_t *batch = new_batch(arena, 8, 4 * KIB);
     on_host(batch, ALLOCATE);
-    pthread_t thread;
-    assert_int_equal(pthread_create(&thread, NULL, free_a_stray_twice, batch), 0);
-    pthread_join(thread, NULL);
+    on_another_thread(free_a_stray_twice, batch);
     assert_reported("double", batch->blocks[4]);
     assert_int_equal(stats_of(arena).live_blocks, 0);
     free(batch);

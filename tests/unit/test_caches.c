@@ -7,6 +7,7 @@
 #include "host/state.h"
 #include "interface.h"
 #include "resources.h"
+#include "shards.h"
 #include "support/sanitizers.h"
 
 enum { SECONDS_UNTIL_HUNG = 60 };
@@ -133,14 +134,6 @@ static void a_parked_threads_pages_are_used_before_the_arena_grows(void)
     release(&first);
     release(&others);
     check_and_destroy(arena);
-}
-
-/* The first thread to do this gets the common shard, and each later one another. */
-static void move_into_a_shard(arena_t *arena)
-{
-    arena_free(arena, arena_alloc(arena, MIB));
-    arena_free(arena, arena_alloc(arena, 16));
-    assert_true(uma_find_cache(arena)->is_resident);
 }
 
 static void fill_and_free_every_other(arena_t *arena)
