@@ -258,6 +258,12 @@ static bool is_memory_dear(const uma_arena_t *arena)
     return arena->pages->committed >= uma_min(LARGE_ARENA, arena->max_bytes / 2 >> UMA_PAGE_SHIFT);
 }
 
+/* Pages beyond the request save trips to the arena's lock, but a huge page makes them resident. */
+static size_t stock_for(const uma_arena_t *arena, const uma_shard_t *shard)
+{
+    return uma_min(shard->pages / (is_memory_dear(arena) ? 128 : 32), LARGEST_STOCK);
+}
+
 arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_t size_class,
                                  bool stocks_up, void **blocks, size_t *count)
 {
@@ -266,9 +272,7 @@ arena_status_t uma_supply_blocks(uma_arena_t *arena, uma_shard_t *shard, uint32_
     const arena_status_t status =
         take_blocks(&request) ? ARENA_OK : find_pages(arena, &request, &hole, &pages);
     if (!status && pages.segment) {
-        /* A little more each time, in whole units. */
-        const size_t stock =
-            uma_min(uma_min(shard->pages / 32, LARGEST_STOCK), hole.end - pages.end);
+        const size_t stock = uma_min(stock_for(arena, shard), hole.end - pages.end);
         pages.end += stocks_up ? stock - stock % request.pages : 0;
         const bool is_zero = uma_use_pages(arena, hole, pages);
         uma_lock_shard(shard);

@@ -427,6 +427,21 @@ static void only_the_thread_that_took_a_run_joins_it_with_its_neighbours(void)
     check_and_destroy(arena);
 }
 
+static void a_large_heap_takes_under_1_percent_ahead_of_need(void)
+{
+    arena_t *arena = plain_arena(.max_bytes = 64 * MIB);
+    move_into_a_shard(arena);
+    const uma_shard_t *shard = uma_find_cache(arena)->shard;
+    size_t most_idle = 0;
+    for (size_t bytes = 0; bytes < 56 * MIB; bytes += UMA_PAGE_BYTES) {
+        assert_non_null(arena_alloc(arena, UMA_PAGE_BYTES));
+        if (bytes >= 40 * MIB)
+            most_idle = uma_max(most_idle, uma_idle_pages(shard));
+    }
+    assert_in_range(most_idle, 1, shard->pages / 100);
+    check_and_destroy(arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -444,6 +459,7 @@ int main(void)
         TEST_ON(a_thread_keeps_a_cache_for_each_of_many_arenas, HOPPER, HOST),
         TEST_ON(a_page_4_gib_away_does_not_change_a_blocks_class, HOPPER, HOST),
         TEST_ON(only_the_thread_that_took_a_run_joins_it_with_its_neighbours, HOPPER, HOST),
+        TEST_ON(a_large_heap_takes_under_1_percent_ahead_of_need, HOPPER, HOST),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
