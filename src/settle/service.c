@@ -10,8 +10,6 @@
 #include "settle/pace.h"
 #include "settle/shortfall.h"
 
-enum { PAUSES_TO_LINGER = 100 };
-
 typedef enum phase { ABSENT, RUNNING, ENDED, SHUT_DOWN } phase_t;
 
 static struct {
@@ -102,10 +100,9 @@ static void *serve(void *unused)
     pthread_setname_np(pthread_self(), "umarena");
     uma_pace_t pace = {.pause_ns = UMA_USUAL_PAUSE_NS};
     uma_service_lock();
-    for (int idle_pauses = 0; service.phase == RUNNING;) {
+    while (service.phase == RUNNING) {
         const uma_outlook_t outlook = look();
-        idle_pauses = service.watched ? 0 : idle_pauses + 1;
-        if (idle_pauses > PAUSES_TO_LINGER && service.phase == RUNNING)
+        if (uma_has_lingered(&pace, service.watched != NULL) && service.phase == RUNNING)
             service.phase = ENDED;
         if (service.phase != RUNNING)
             break;
