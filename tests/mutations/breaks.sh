@@ -70,7 +70,7 @@ breaking "a search passes over some larger classes" \
 
 caught_by test_kernel_reuse lie_together
 breaking "a warp draws no tickets ahead" \
-    $kernel/batches.h uma_k_draw_from_batch 'size = used / 2 <' 'size = 1 ? 0 : used / 2 <'
+    $kernel/batches.h uma_k_batch_size 'share = used /' 'share = 0 * used /'
 
 caught_by test_kernel_reuse a_batch_outlives
 breaking "a batch forgets its row's page" \

@@ -54,7 +54,7 @@ UMA_K_FAST uma_k_draw_t uma_k_draw(uma_heap_t *heap, uma_k_rows_t rows, uint32_t
     const uint32_t row = number / blocks;
     /* One lane in each row makes sure that a later row has a page. That delays its warp, so only
      * warps in which most lanes allocate do it: they are the ones that use rows up quickly. */
-    const int looks_ahead = size_class < UMA_K_CLASSES_ASSIGNED_AHEAD && rank &&
+    const int looks_ahead = !uses_batch && size_class < UMA_K_CLASSES_ASSIGNED_AHEAD && rank &&
                             rank + from_here > 16 && slot == 31 && row;
     const uint32_t ahead = looks_ahead ? uma_k_rows_ahead(size_class) : 0;
 
@@ -94,7 +94,7 @@ UMA_K_FAST uint64_t uma_k_record_for(uma_heap_t *heap, uint32_t lanes, uma_k_dra
         if (uma_k_claims_of(draw) && record == UMA_K_ROW_IS_BUSY)
             record = uma_k_await_row(heap, uma_k_wanted_class(progress), draw.ticket);
         UMA_FORGET(lanes);
-        if (is_first_try && uma_k_count_bits(lanes) <= UMA_K_FEW_LANES && record > UMA_K_DRAW_AGAIN)
+        if (is_first_try && lanes != ~0u && record > UMA_K_DRAW_AGAIN)
             uma_k_remember_row(heap, lanes, uma_k_wanted_class(progress), (uint32_t)draw.ticket,
                                record);
         uma_k_converge(lanes);

@@ -38,22 +38,18 @@ enum {
 
     /* ---- Batches (batches.h) */
 
-    /* More lanes than this get a long stretch with each draw, and need no batch. */
-    UMA_K_FEW_LANES = 16,
-    /* Blocks of up to 128 bytes. The host fetches cache lines in pairs, which larger blocks fill.
-     */
-    UMA_K_BATCHED_CLASSES = 8,
-    /* A batch is half the tickets that its warp has used, which bounds the gap that it can leave. A
-     * warp draws none until that makes this many. */
+    /* A batch is a quarter of the tickets that its warp has used, which bounds the gap that it can
+       leave. A warp draws none until that makes the second figure. */
+    UMA_K_USED_FOR_EACH_AHEAD = 4,
     UMA_K_SMALLEST_BATCH = 8,
     /* A batch's last tickets are dropped if they are too few for a draw. It must hold this many
-     * draws, so that the loss stays under a quarter. */
+       draws, so that the loss stays under a quarter. */
     UMA_K_DRAWS_IN_A_BATCH = 4,
-    /* Large enough for the host, which prefetches 1 KiB around a block that it frees. Small enough
-     * that a default room's directory, of 16 MiB for each class, spans a batch for each warp of a
-     * whole GPU. */
-    UMA_K_LARGEST_BATCH = 128,
-    UMA_K_LARGEST_BATCH_BYTES = 2048,
+    /* A processor prefetches only within 4 KiB, so the host walks longer stretches no faster. One
+       of twice that always covers such a page. */
+    UMA_K_LARGEST_BATCH_BYTES = 8192,
+    /* Blocks of up to 1 KiB, of which that holds a smallest batch. */
+    UMA_K_BATCHED_CLASSES = 20,
     /* A room grows rather than break up batches, until one block in this many has been freed. */
     UMA_K_BLOCKS_FOR_EACH_FREED = 8,
 

@@ -98,7 +98,6 @@ static built_lists_t build(builder_t *builder, unsigned cell_bytes)
 static std::vector<cell_t *> build_with_libc(const std::vector<cell_t *> &models, size_t cell_bytes)
 {
     std::vector<cell_t *> heads(THREADS);
-    malloc_trim(0); /* or the last turn's frees would leave its free lists in disorder */
     for (unsigned thread = 0; thread < THREADS; thread++)
         for (unsigned i = 0; models[thread] && i <= models[thread]->position; i++) {
             cell_t *cell = (cell_t *)malloc(cell_bytes);
@@ -136,6 +135,9 @@ static void compare_walks(builder_t *builder, const turn_t *turn, double *figure
     figures[FIGURE_NOTED] = lists.launch_ms;
     figures[FIGURE_THEIRS] =
         walk_and_free(build_with_libc(lists.heads, turn->task.size), cells, free);
+    /* glibc merges its freed cells at the next large malloc, which the arena would be charged for.
+     */
+    malloc_trim(0);
     figures[FIGURE_OURS] =
         walk_and_free(lists.heads, cells, [&](cell_t *cell) { arena_free(lists.arena, cell); });
     require_sound_and_empty(lists.arena);
