@@ -1,5 +1,5 @@
-/* The public block calls on the host. Each tries three ways in turn: the thread's stack of small
- * blocks (host/quick.h), its cache and shard without the arena's lock, and then the lock. */
+/* The public block calls on the host. Each tries three ways in turn: the thread's stack of blocks
+ * (host/quick.h), its cache and shard without the arena's lock, and then the lock. */
 #include "api/alloc.h"
 
 #include <stdlib.h>
@@ -68,11 +68,11 @@ UMA_FAST_PATH uma_block_t take_from_cache(uma_cache_t *cache, uma_caller_t calle
             : UMA_NO_CLASS;
     uma_block_t block = {0};
     if (size_class != UMA_NO_CLASS) {
-        void *address = uma_pop(&cache->stacks[size_class]);
-        if (!address)
-            address = uma_refill_from_shard(cache, size_class);
-        if (address)
-            block = uma_hand_out(address, size_class);
+        uma_slot_t slot = uma_pop(&cache->stacks[size_class]);
+        if (!slot.block)
+            slot = uma_refill_from_shard(cache, size_class);
+        if (slot.block)
+            block = uma_hand_out(slot, size_class);
     } else if (is_admitted && alignment <= UMA_PAGE_BYTES) {
         block = uma_take_kept_run(cache, capacity);
     }
@@ -194,13 +194,15 @@ SLOW_PATH void *allocate_array(const arena_t *handle, size_t alignment, size_t c
 
 void *arena_alloc(arena_t *arena, size_t size)
 {
-    void *block = uma_quick_take(UMA_BY_NAME, arena, size).address;
+    void *block = uma_quick_take(UMA_BY_NAME, arena, size, UMA_LARGEST_STACKED_BLOCK).address;
     return UMA_LIKELY(block) ? block : allocate_plain(arena, size, UMA_CALLERS_PLACE);
 }
 
 void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
 {
-    void *block = uma_quick_take(UMA_BY_NAME, arena, uma_quick_bytes(alignment, 1, size)).address;
+    void *block =
+        uma_quick_take(UMA_BY_NAME, arena, uma_quick_bytes(alignment, 1, size), UMA_MAX_SMALL)
+            .address;
     return UMA_LIKELY(block) ? block
                              : allocate_array(arena, alignment, 1, size, UMA_ANY_CONTENTS,
                                               by_name(__func__, UMA_CALLERS_PLACE));
@@ -210,7 +212,7 @@ UMA_FAST_PATH void *allocate_zeroed(const arena_t *handle, size_t alignment, siz
                                     size_t size, const void *place)
 {
     const uma_quick_block_t block =
-        uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size));
+        uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size), UMA_MAX_SMALL);
     return UMA_LIKELY(block.address) ? uma_quick_zero(block)
                                      : allocate_array(handle, alignment, count, size, UMA_ZEROES,
                                                       by_name("arena_calloc", place));
@@ -400,14 +402,8 @@ static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, ch
         status = look_up(arena, cache, block, &found);
     if (status)
         return status;
-    if (!found.bytes) {
-        /* Only without its spare pages does the heap tell a freed block from the inside of a run.
-         */
-        uma_return_idle_pages(arena);
-        const uma_misuse_t misuse =
-            found.side == ARENA_ON_HOST ? uma_look_up(arena, block).misuse : found.misuse;
-        return uma_block_mistake(arena, misuse, ARENA_ON_HOST, block);
-    }
+    if (!found.bytes)
+        return uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
     /* A shared block moves, as the caller is about to write to it. */
     if (owner == ARENA_ON_BOTH)
         return uma_find_size(arena, block, &found, held);

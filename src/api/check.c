@@ -20,7 +20,7 @@ static const char *check_hole(uma_segment_t *segment, size_t first, size_t *page
         return "a free page lies in no hole";
     const uma_page_t *tail = &segment->pages[hole.end - 1];
     *pages = uma_extent_pages(hole);
-    if (!tail->ends_hole || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
+    if (tail->holder != UMA_ARENA_ITSELF || tail->pages != *pages || uma_in_sets(hole, UMA_TAKEN))
         return "a hole overlaps pages in use";
     if (uma_in_sets(hole, UMA_PROMISED | UMA_MARKED))
         return "a hole still has a promise or a mark";
@@ -34,7 +34,7 @@ static const char *check_pages_of(const uma_chunk_t *chunk, uma_segment_t *segme
     if (chunk->role == UMA_NO_ROLE || chunk->size_class > UMA_NO_CLASS ||
         (chunk->role == UMA_SMALL_PAGE) != (chunk->size_class < UMA_CLASSES) ||
         is_slab != uma_is_slab_class(chunk->size_class) ||
-        label != (chunk->role == UMA_SMALL_PAGE ? uma_label_for(chunk) : 0))
+        label != (chunk->size_class == UMA_NO_CLASS ? 0 : uma_label_for(chunk)))
         return "a page in use has no size class";
     if (!chunk->pages || chunk->pages > segment->page_count - index ||
         (chunk->size_class != UMA_NO_CLASS && chunk->pages != uma_classes[chunk->size_class].pages))
@@ -154,9 +154,11 @@ static const char *check_page(uma_segment_t *segment, size_t index, size_t *page
 static size_t count_listed_holes(const uma_arena_t *arena, size_t limit)
 {
     size_t count = 0;
-    for (size_t i = 0; i < 2 * (size_t)UMA_HOLE_LISTS; i++)
-        for (const uma_page_t *page = arena->pages->holes[i % 2][i / 2]; page; page = page->next)
-            if (++count > limit || !page->ends_hole || (page->next && page->next->previous != page))
+    for (size_t i = 0; i < 2 * (size_t)UMA_EXTENT_LISTS; i++)
+        for (const uma_page_t *page = arena->pages->holes[i % 2].by_length[i / 2]; page;
+             page = page->next)
+            if (++count > limit || page->holder != UMA_ARENA_ITSELF ||
+                (page->next && page->next->previous != page))
                 return SIZE_MAX;
     return count;
 }

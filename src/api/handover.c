@@ -14,6 +14,7 @@
 #include "gpu/spans.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
+#include "host/heap.h"
 #include "host/late.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
@@ -217,6 +218,8 @@ arena_status_t arena_share(arena_t *arena, arena_stream_t stream)
 void uma_end_trip(uma_arena_t *arena)
 {
     uma_adopt_late_blocks(arena);
+    if (uma_is_on_trip(arena) && arena->backend->zero_device_copy)
+        uma_note_travelled_blocks(arena);
     arena->turn += uma_is_on_trip(arena);
     arena->owner = ARENA_ON_HOST;
     arena->has_queued_seals = false;

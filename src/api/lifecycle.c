@@ -254,6 +254,7 @@ static arena_status_t create(uma_choice_t choice, arena_options_t settings, uma_
                            .host = &whole->host,
                            .settle = &whole->settle,
                            .pool = &whole->pool};
+    whole->pages.holes[0].holder = whole->pages.holes[1].holder = UMA_ARENA_ITSELF;
     uma_create_shards(arena);
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);

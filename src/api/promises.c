@@ -15,9 +15,9 @@
 static arena_status_t zero_device_copy(const uma_arena_t *arena, const char *block,
                                        const uma_found_t *found, size_t bytes)
 {
-    const uint32_t *allocated_in = uma_allocation_turn_of(found->segment, block);
-    if (!allocated_in || !bytes || found->side != ARENA_ON_HOST || uma_is_on_trip(arena) ||
-        *allocated_in != arena->turn)
+    if (!arena->backend->zero_device_copy || !bytes || found->side != ARENA_ON_HOST ||
+        uma_is_on_trip(arena) ||
+        *uma_liveness_of(uma_chunk_at(found->segment, block), block) & UMA_TRAVELLED)
         return ARENA_OK;
     if (uma_is_late_segment(found->segment))
         memset(uma_first_piece(block, 1).address, 0, bytes);

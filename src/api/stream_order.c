@@ -204,8 +204,7 @@ void *arena_alloc_async(arena_t *arena, size_t size, arena_stream_t stream)
     if (!status) {
         call.arena->pool->frees_expected++;
         uma_note_stream(call.arena, stream);
-        if (block_bytes_for(call.arena, size) > UMA_MAX_SMALL)
-            uma_make_large_live(block);
+        *uma_liveness_of(uma_chunk_at(uma_segment_of(block), block), block) = UMA_LIVE;
     }
     return end(&call, status) ? uma_null_because(status) : block;
 }

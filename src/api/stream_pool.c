@@ -192,11 +192,11 @@ static uma_chunk_t *run_of(const uma_arena_t *arena, const entry_t *entry)
                : NULL;
 }
 
-static void make_hole_of(uma_arena_t *arena, uma_chunk_t *run)
+static void make_hole_of(uma_chunk_t *run)
 {
     const uma_extent_t pages = uma_close_run(run);
     uma_remove_from_sets(pages, UMA_HOST_USED);
-    uma_add_hole(arena, pages);
+    uma_add_hole(pages);
 }
 
 /* For an entry that is in no list, and whose stream has passed it. */
@@ -210,7 +210,7 @@ static void retire(uma_arena_t *arena, entry_t *entry)
     uma_chunk_t *run = list == UMA_LIST_OF_RUNS ? run_of(arena, entry) : NULL;
     char *block = drop_entry(arena->pool, entry);
     if (run)
-        make_hole_of(arena, run);
+        make_hole_of(run);
     else if (arena->inspected)
         uma_give_inspected(arena, block);
     else
@@ -302,7 +302,7 @@ static uma_extent_t take_from_pending_runs(uma_arena_t *arena, stream_t *stream,
             continue;
         runs[count].entry = entry;
         runs[count++].pages = uma_chunk_pages(run);
-        make_hole_of(arena, run);
+        make_hole_of(run);
     }
 
     const uma_extent_t hole = uma_fitting_hole(arena, spec);
@@ -348,7 +348,7 @@ static void *take_first_block(uma_arena_t *arena, uma_extent_t pages, uint32_t s
     uma_link_chunk(&shard->lists[size_class].open, chunk);
     shard->pages += chunk->pages;
     uma_unlock_shard(shard);
-    return uma_hand_out(block, size_class).address;
+    return uma_hand_out(uma_slot_for(block, size_class), size_class).address;
 }
 
 /* Without memory for their entries, the other blocks only stay unused. */
@@ -362,8 +362,9 @@ void uma_stock_stream_pool(uma_arena_t *arena, const void *first_block)
     uma_lock_shard(shard);
     for (void *block = NULL; chunk->used < uma_classes[list].blocks;) {
         uma_take_from_chunk(chunk, &block + 1, 1);
-        entry_t *entry = add_entry(arena->pool, uma_hand_out(block, list).address,
-                                   uma_classes[list].bytes, list);
+        entry_t *entry =
+            add_entry(arena->pool, uma_hand_out(uma_slot_for(block, list), list).address,
+                      uma_classes[list].bytes, list);
         LIST_INSERT_HEAD(&arena->pool->ready[list], entry, alike);
     }
     uma_unlink_chunk(&shard->lists[list].open, chunk);

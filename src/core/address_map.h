@@ -6,10 +6,10 @@
 
 enum { UMA_LEAF_SHIFT = 32, UMA_LEAVES = 1 << 16, UMA_LEAF_PAGES = 1 << 16 };
 
-/* A label is all that a free needs to know of a small page: its arena's id above its size class, to
- * which a late page adds UMA_LATE_LABELS, and a kernel's page with a mark UMA_MARKED_LABELS. It is
- * 0 for every other page. */
-enum { UMA_LABEL_SHIFT = 8, UMA_LATE_LABELS = 64, UMA_MARKED_LABELS = 128 };
+/* A label is all that a free needs to know of a page on which the host's blocks of a class start:
+ * its arena's id above that class. A late page adds UMA_LATE_LABELS, and a kernel's small page with
+ * a mark UMA_MARKED_LABELS. It is 0 for every other page. */
+enum { UMA_LABEL_SHIFT = 9, UMA_LATE_LABELS = 128, UMA_MARKED_LABELS = 256 };
 
 static inline uint32_t uma_first_label(const uma_arena_t *arena)
 {
@@ -20,7 +20,7 @@ static inline uint32_t uma_first_label(const uma_arena_t *arena)
  * whereas the page's chunk (host/chunk.h) is written at every refill. */
 typedef struct uma_map_entry {
     _Atomic uint32_t label;
-    /* These two are for a small page of the host's. */
+    /* These two are for the host's pages. */
     _Atomic uint8_t preferred_shard; /* that its blocks should go back to, or 0 for any */
     uint8_t *_Atomic liveness;       /* one for each block */
 } uma_map_entry_t;
@@ -76,14 +76,6 @@ static inline uma_segment_t *uma_segment_of(const void *address)
     return leaf ? atomic_load_explicit(&leaf->segments[uma_place_in_leaf(address)],
                                        memory_order_acquire)
                 : NULL;
-}
-
-/* For an address that is known to lie in one. */
-static inline uma_segment_t *uma_segment_in_use(const void *address)
-{
-    const uma_leaf_t *leaf = atomic_load_explicit(&uma_leaves[(uintptr_t)address >> UMA_LEAF_SHIFT],
-                                                  memory_order_acquire);
-    return atomic_load_explicit(&leaf->segments[uma_place_in_leaf(address)], memory_order_acquire);
 }
 
 static inline uma_segment_t *uma_own_segment_of(const uma_arena_t *arena, const void *address)

@@ -49,15 +49,12 @@ typedef struct uma_segment {
     uma_promises_t *promises; /* for each page */
 
     struct uma_span_copy *gpu; /* gpu/state.h; NULL on the host backend */
-    struct uma_page *pages;    /* pages/state.h */
+    struct uma_page *pages;    /* pages/extent_lists.h */
     struct uma_chunk *chunks;  /* host/chunk.h */
     /* On the host's page of over 64 blocks: one bit for each that is live or cached. */
     uint64_t (*taken)[UMA_BITMAP_WORDS];
     uint8_t
         *liveness; /* of the host's small blocks: UMA_LIVENESS_BYTES for each page (host/chunk.c) */
-    /* On a mirror: arena->turn when the large block that starts in each quarter of a page was
-     * allocated. Whoever holds the block may use it without a lock. */
-    uint32_t (*allocation_turns)[4];
 
     /* On a kernel's page: one bit for each grain at which the host has freed a block.
      * Threads set these under a lock of their own (host/marks.h). */

@@ -16,12 +16,20 @@ typedef enum uma_role {
 /* One byte for each block, which tells a second free from the first wherever the block waits.
  * Whoever holds the block may change it without a lock. */
 typedef enum uma_liveness {
-    UMA_FREED, /* in its chunk, or in a thread's cache */
-    UMA_FRESH, /* the same, and known to be zero; never a small block's */
-    UMA_LIVE,
-    UMA_LIVE_UNDER_LOCK /* freeing or resizing it takes the arena's lock, as it may have a promise
-                           or be in a stream's pool */
+    UMA_FREED = 0, /* in its chunk, or in a thread's cache */
+    UMA_FRESH = 1, /* the same, and known to be zero; never a small block's */
+    UMA_LIVE = 2,
+    /* These two are added to UMA_LIVE. */
+    UMA_TRAVELLED = 1, /* a mirror's large block has outlived a trip */
+    UMA_NEEDS_LOCK =
+        4 /* to be freed or resized, as it may have a promise or be in a stream's pool */
 } uma_liveness_t;
+
+/* Whether the block is live, and needs no lock. */
+static inline bool uma_is_plainly_live(uint8_t liveness)
+{
+    return (liveness & ~UMA_TRAVELLED) == UMA_LIVE;
+}
 
 enum { UMA_NO_SHARD = 0 };
 
@@ -40,12 +48,10 @@ typedef struct uma_chunk {
     uint8_t size_class;
     uint8_t place;           /* of a slab's page; otherwise 0 */
     uint8_t first_open_word; /* no word of the bitmap before it has a clear bit */
-    bool is_zero;            /* of a spare stretch */
     _Atomic uint8_t shard;
-    _Atomic uint8_t spare_in; /* the shard, at both ends of a spare stretch and nowhere else */
     uint8_t liveness[UMA_PAGE_BYTES / UMA_SLAB_ALIGNMENT]; /* of the large blocks that start in this
                                                               page, by offset */
-    uint8_t padding[8];
+    uint8_t padding[10];
 } uma_chunk_t;
 
 _Static_assert(sizeof(uma_chunk_t) == UMA_CHUNK_BYTES,
@@ -102,39 +108,6 @@ static inline uint32_t uma_label_for(const uma_chunk_t *chunk)
            (uma_is_late_shard(uma_shard_number(chunk)) ? UMA_LATE_LABELS : 0);
 }
 
-/* NULL on a backend that has no use for it. */
-static inline uint32_t *uma_allocation_turn_of(const uma_segment_t *segment, const void *block)
-{
-    return segment->allocation_turns
-               ? &segment->allocation_turns[uma_page_of(segment, block)]
-                                           [uma_offset_in_page(block) / (UMA_PAGE_BYTES / 4)]
-               : NULL;
-}
-
-/* It is UMA_LIVE only if a live block of a slab or run starts within the same 8 KiB. */
-static inline uint8_t *uma_large_liveness(const uma_segment_t *segment, const void *address)
-{
-    return &segment->chunks[uma_page_of(segment, address)]
-                .liveness[uma_offset_in_page(address) / UMA_SLAB_ALIGNMENT];
-}
-
-/* For a block in a slab or run that the program is about to get. Returns whether it is known to be
- * zero. */
-static inline bool uma_make_large_live(const void *block)
-{
-    const uma_segment_t *segment = uma_segment_in_use(block);
-    uint8_t *liveness = uma_large_liveness(segment, block);
-    const bool is_zero = *liveness == UMA_FRESH;
-    *liveness = UMA_LIVE;
-
-    /* Many threads' blocks share a cache line here, so it is written only for a change. */
-    uint32_t *allocated_in = uma_allocation_turn_of(segment, block);
-    const uint32_t turn = atomic_load_explicit(&segment->arena->turn, memory_order_relaxed);
-    if (allocated_in && *allocated_in != turn)
-        *allocated_in = turn;
-    return is_zero;
-}
-
 /* A bit for each block that is taken. */
 static inline uint64_t *uma_taken_bits(uma_chunk_t *chunk)
 {
@@ -154,33 +127,28 @@ static inline size_t uma_chunk_block_bytes(const uma_chunk_t *chunk)
                                        : uma_classes[chunk->size_class].bytes;
 }
 
-/* For an address at which a block starts, in a small page of the host's. */
-static inline uint8_t *uma_small_liveness(const uma_map_entry_t *entry, const void *block,
-                                          uma_start_test_t test)
+/* For an address on a labelled page of the host's that has passed its class's test. */
+static inline uint8_t *uma_liveness_at(const uma_map_entry_t *entry, const void *block,
+                                       uma_start_test_t test)
 {
     return atomic_load_explicit(&entry->liveness, memory_order_relaxed) +
            ((uint64_t)uma_offset_in_page(block) * test.multiplier >> 32);
 }
 
-/* NULL unless a block of the chunk starts at the address. */
-static inline uint8_t *uma_liveness_of(uma_chunk_t *chunk, const void *address)
+/* NULL unless a block that is live and needs no lock starts at this address of a labelled page. */
+static inline __attribute__((always_inline)) uint8_t *
+uma_find_live(const uma_map_entry_t *entry, const void *address, uma_start_test_t test)
 {
-    if (chunk->role == UMA_RUN_HEAD)
-        return uma_offset_in_page(address) ? NULL : chunk->liveness;
-    if (chunk->role == UMA_NO_ROLE)
+    if (__builtin_expect(!uma_starts_block(test, uma_offset_in_page(address)), 0))
         return NULL;
-    const uma_class_t *shape = &uma_classes[chunk->size_class];
-    if (chunk->role == UMA_SMALL_PAGE)
-        return uma_starts_block(shape->starts, uma_offset_in_page(address))
-                   ? uma_small_liveness(uma_entry_of(address), address, shape->starts)
-                   : NULL;
-    const size_t offset = (size_t)((const char *)address - uma_chunk_address(chunk));
-    return offset % shape->bytes == 0 && offset / shape->bytes < shape->blocks
-               ? uma_large_liveness(chunk->segment, address)
-               : NULL;
+    uint8_t *liveness = uma_liveness_at(entry, address, test);
+    return __builtin_expect(uma_is_plainly_live(*liveness), 1) ? liveness : NULL;
 }
 
-/* Whether a thread that frees a block of this small page should return it to another thread's
+/* NULL unless a block of the chunk starts at the address, live or not. */
+uint8_t *uma_liveness_of(uma_chunk_t *chunk, const void *address);
+
+/* Whether a thread that frees a block of this page should return it to another thread's
  * shard. The product tests both conditions at once, as a branch on the first is unpredictable with
  * mixed sizes. */
 static inline bool uma_is_remote(const uma_map_entry_t *entry, uint32_t own_shard)
@@ -208,11 +176,17 @@ static inline void uma_unlink_chunk(uma_chunk_t **list, const uma_chunk_t *chunk
 /* Makes pages a chunk with no block taken, and tells kernels and the address map. */
 uma_chunk_t *uma_open_chunk(uma_extent_t pages, uint32_t size_class, uint8_t shard, bool is_zero);
 
-/* Brings the address map's entry for a small page up to date with its chunk. */
-void uma_label_small_page(const uma_chunk_t *chunk);
+/* Brings the address map up to date with a chunk of some class. */
+void uma_label_chunk(uma_chunk_t *chunk);
 
 /* Undoes uma_open_chunk. The chunk is in no list, and its bitmap is clear. */
 void uma_close_chunk(uma_chunk_t *chunk);
+
+/* Makes pages that the host has taken one live block of no shard. */
+char *uma_open_run(uma_extent_t pages);
+
+/* For a block that is live or cached, and needs the arena's lock. */
+uma_extent_t uma_close_run(uma_chunk_t *run);
 
 /* They become a hole, unless they have travelled and the trip goes on. */
 void uma_return_pages(uma_arena_t *arena, uma_extent_t pages);

@@ -15,7 +15,7 @@ enum {
     UMA_NO_CLASS = UMA_HOST_CLASSES /* a run that is longer, aligned beyond a page, or resized */
 };
 
-/* Tells with one multiplication whether a block starts at an offset in a small page. The multiplier
+/* Tells with one multiplication whether a block may start at an offset in its page. The multiplier
  * is just over 2^32 / bytes, so the k-th block's offset gives k times that excess, modulo 2^32, and
  * any other offset gives at least the multiplier. */
 typedef struct uma_start_test {
@@ -24,14 +24,13 @@ typedef struct uma_start_test {
 
 typedef struct uma_class {
     uint32_t bytes;
-    uint16_t blocks, pages; /* of a chunk */
-    uma_start_test_t starts;
+    uint16_t blocks, pages;  /* of a chunk */
+    uma_start_test_t starts; /* of a slab or run: as for blocks of UMA_SLAB_ALIGNMENT */
 } uma_class_t;
 
 extern __attribute__((visibility("hidden"))) uma_class_t uma_classes[UMA_HOST_CLASSES];
 
-/* The size class for each number of grains, as reading a table is faster than computing it.
- * UMA_NO_CLASS for the sizes that take a slab. */
+/* The size class for each number of grains, as reading a table is faster than computing it. */
 extern __attribute__((visibility("hidden")))
 uint8_t uma_class_of_grains[UMA_MAX_SMALL / UMA_GRAIN + 1];
 
@@ -52,7 +51,8 @@ static inline bool uma_starts_block(uma_start_test_t test, uint32_t offset)
 /* Exact for an offset in a chunk at which a block starts. */
 static inline size_t uma_slot_at(const uma_class_t *shape, size_t offset)
 {
-    return offset * shape->starts.multiplier >> 32;
+    return shape->bytes <= UMA_SLAB_ALIGNMENT ? offset * shape->starts.multiplier >> 32
+                                              : (uint32_t)offset / shape->bytes;
 }
 
 static inline bool uma_is_slab_class(uint32_t size_class)

@@ -32,32 +32,13 @@ static uma_shard_t *shard_of(const uma_arena_t *arena, const uma_chunk_t *chunk)
 
 /* ---- Taking ---- */
 
-char *uma_open_run(uma_extent_t pages)
-{
-    uma_chunk_t *run = uma_open_chunk(pages, UMA_NO_CLASS, UMA_NO_SHARD, false);
-    run->few_taken = run->used = 1;
-    uma_make_large_live(uma_extent_address(pages));
-    return uma_extent_address(pages);
-}
-
-/* A live run is full, and so is in none of its shard's lists. */
-uma_extent_t uma_close_run(uma_chunk_t *run)
-{
-    uma_shard_t *shard = shard_of(run->segment->arena, run);
-    if (shard)
-        shard->pages -= run->pages;
-    run->few_taken = 0;
-    uma_close_chunk(run);
-    return uma_chunk_pages(run);
-}
-
 static arena_status_t take_of_class(uma_arena_t *arena, uma_cache_t *cache, uint32_t size_class,
                                     uma_block_t *block)
 {
     void *address = NULL;
     const arena_status_t status = uma_supply_block(arena, cache, size_class, &address);
     if (address)
-        *block = uma_hand_out(address, size_class);
+        *block = uma_hand_out(uma_slot_for(address, size_class), size_class);
     return status;
 }
 
@@ -106,18 +87,15 @@ arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t byt
 /* Whether a hole reaches from a run's end to page `end`, once spare pages there have joined it. */
 static bool clear_the_way(uma_arena_t *arena, uma_extent_t run, size_t end)
 {
-    uma_segment_t *segment = run.segment;
-    uma_chunk_t *next = &segment->chunks[run.end];
-    uma_shard_t *shard =
-        run.end < segment->page_count ? arena->host->shards[uma_spare_owner(next)] : NULL;
+    uma_shard_t *shard = arena->host->shards[uma_holder_at(run.segment, run.end)];
     if (shard) {
         uma_lock_shard(shard);
-        if (uma_spare_owner(next) == shard->number &&
-            uma_max(run.end + next->pages, uma_hole_at(segment, run.end + next->pages).end) >= end)
-            uma_return_spare(arena, shard, next);
+        const uma_extent_t spare = uma_listed_at(run.segment, run.end, shard->number);
+        if (spare.segment && uma_max(spare.end, uma_hole_at(run.segment, spare.end).end) >= end)
+            uma_return_spare(arena, shard, spare);
         uma_unlock_shard(shard);
     }
-    return uma_hole_at(segment, run.end).end >= end;
+    return uma_hole_at(run.segment, run.end).end >= end;
 }
 
 /* Whether the run can have `count` pages without a copy. If those are more, a hole with the rest
@@ -148,8 +126,7 @@ void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
         return NULL;
     uma_extent_t run = uma_chunk_pages(chunk);
     const size_t end = run.first + uma_pages_for(bytes);
-    const uint32_t allocated_in =
-        segment->allocation_turns ? *uma_allocation_turn_of(segment, block) : 0;
+    const uint8_t travelled = chunk->liveness[0] & UMA_TRAVELLED;
     if (!prepare_resize(chunk, end - run.first, &run))
         return NULL;
 
@@ -161,39 +138,52 @@ void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes)
     else if (end < run.end)
         uma_return_pages(arena, (uma_extent_t){run.segment, end, run.end});
     block = uma_open_run((uma_extent_t){run.segment, run.first, end});
-    if (run.segment->allocation_turns)
-        *uma_allocation_turn_of(run.segment, block) = allocated_in;
+    run.segment->chunks[run.first].liveness[0] |= travelled;
     return block;
 }
 
 /* ---- Any block ---- */
 
-static size_t bytes_in_chunk(uma_chunk_t *chunk, const void *address, uma_misuse_t *misuse)
+/* Whether the page has a block of the host's. A shard's idle pages look as if they had, until it
+ * returns them. */
+static bool holds_a_block(uma_segment_t *segment, size_t page)
 {
-    const uint8_t *liveness = uma_liveness_of(chunk, address);
-    if (liveness)
-        *misuse = UMA_NOT_LIVE;
-    return liveness && *liveness >= UMA_LIVE ? uma_chunk_block_bytes(chunk) : 0;
+    if (!uma_page_in_sets(segment, page, UMA_HOST_USED))
+        return false;
+    uma_return_idle_pages(segment->arena);
+    return uma_page_in_sets(segment, page, UMA_HOST_USED);
 }
 
 size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse)
 {
     uma_chunk_t *chunk = uma_chunk_at(segment, address);
     uma_shard_t *shard = shard_of(segment->arena, chunk);
-    *misuse = uma_page_in_sets(segment, uma_page_of(segment, address), UMA_HOST_USED)
-                  ? UMA_INTERIOR_POINTER
-                  : UMA_NOT_LIVE;
     if (shard)
         uma_lock_shard(shard);
-    const size_t bytes = bytes_in_chunk(chunk, address, misuse);
+    const uint8_t *liveness = uma_liveness_of(chunk, address);
+    const size_t bytes = liveness && *liveness & UMA_LIVE ? uma_chunk_block_bytes(chunk) : 0;
     if (shard)
         uma_unlock_shard(shard);
+    *misuse = !liveness && holds_a_block(segment, uma_page_of(segment, address))
+                  ? UMA_INTERIOR_POINTER
+                  : UMA_NOT_LIVE;
     return bytes;
 }
 
 void uma_require_lock_for(const uma_segment_t *segment, const void *block)
 {
-    *uma_liveness_of(uma_chunk_at(segment, block), block) = UMA_LIVE_UNDER_LOCK;
+    *uma_liveness_of(uma_chunk_at(segment, block), block) |= UMA_NEEDS_LOCK;
+}
+
+void uma_note_travelled_blocks(const uma_arena_t *arena)
+{
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_HOST_USED)
+        for (size_t page = pages.first; page < pages.end; page++) {
+            uma_chunk_t *chunk = &pages.segment->chunks[page];
+            for (size_t i = 0; chunk->role >= UMA_SLAB_PAGE && i < sizeof chunk->liveness; i++)
+                chunk->liveness[i] |= chunk->liveness[i] & UMA_LIVE ? UMA_TRAVELLED : 0;
+            page += chunk->role == UMA_RUN_HEAD ? chunk->pages - 1 : 0;
+        }
 }
 
 /* ---- Giving ---- */
@@ -229,14 +219,10 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
     }
     uma_misuse_t misuse;
     const size_t bytes = uma_host_block_bytes(segment, address, &misuse);
-    if (bytes) {
+    if (bytes)
         give_live_block(arena, uma_chunk_at(segment, address), address, bytes);
-        return;
-    }
-    /* Only without its spare pages does the heap tell a freed block from the inside of a run. */
-    uma_return_idle_pages(arena);
-    uma_host_block_bytes(segment, address, &misuse);
-    uma_block_mistake(arena, misuse, by, address);
+    else
+        uma_block_mistake(arena, misuse, by, address);
 }
 
 /* Small blocks go together, which is ten times as fast. */
@@ -246,12 +232,10 @@ void uma_give_for_kernels(uma_arena_t *arena, void **blocks, size_t count)
     for (size_t i = 0; i < count; i++) {
         const uint32_t size_class = uma_label_of(blocks[i]) - uma_first_label(arena);
         uint8_t *liveness =
-            size_class < UMA_CLASSES &&
-                    uma_starts_block(uma_classes[size_class].starts, uma_offset_in_page(blocks[i]))
-                ? uma_small_liveness(uma_entry_of(blocks[i]), blocks[i],
-                                     uma_classes[size_class].starts)
+            size_class < UMA_CLASSES
+                ? uma_find_live(uma_entry_of(blocks[i]), blocks[i], uma_classes[size_class].starts)
                 : NULL;
-        if (liveness && *liveness == UMA_LIVE) {
+        if (liveness) {
             *liveness = UMA_FREED;
             blocks[plain++] = blocks[i];
         } else {

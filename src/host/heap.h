@@ -14,20 +14,18 @@ arena_status_t uma_require_may_allocate(const uma_arena_t *arena, uma_caller_t c
 arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t bytes,
                               size_t alignment, uma_block_t *block);
 
-/* Makes pages that the host has taken one live block of no shard, and undoes that for any run. */
-char *uma_open_run(uma_extent_t pages);
-uma_extent_t uma_close_run(uma_chunk_t *run);
-
 /* Resizes the host's run without a copy, or gives NULL. Its segment may have been replaced by a
  * larger one, at another address. */
 void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes);
 
-/* The size of the host's block at an address. If there is none: 0, and *misuse says why. A shard's
- * spare page counts as the inside of a block. */
+/* The size of the host's block at an address. If there is none: 0, and *misuse says why.  */
 size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse);
 
 /* Sends later frees and resizes of a live block of the host's to the arena's lock. */
 void uma_require_lock_for(const uma_segment_t *segment, const void *block);
+
+/* At the end of a trip: gives the large blocks of a mirror UMA_TRAVELLED. */
+void uma_note_travelled_blocks(const uma_arena_t *arena);
 
 /* Frees any block, or notes the mistake. A kernel's block is marked, for settling to free. */
 void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by);

@@ -61,10 +61,10 @@ static arena_status_t join(uma_segment_t *segment)
         return status;
 
     UMA_EACH_EXTENT_IN (hole, segment, .none = UMA_TAKEN)
-        uma_take_from_hole(arena, hole, hole);
+        uma_take_from_hole(hole, hole);
     uma_remove_from_sets(uma_whole_segment(segment), UMA_IN_LATE_SEGMENT);
     UMA_EACH_EXTENT_IN (hole, segment, .none = UMA_TAKEN)
-        uma_add_hole(arena, hole);
+        uma_add_hole(hole);
     return ARENA_OK;
 }
 

@@ -1,4 +1,4 @@
-/* The shortest paths: a small block off or onto a stack, with no call, lock or atomic operation.
+/* The shortest paths: a block off or onto a stack, with no call, lock or atomic operation.
  * Each fails rather than do anything rare, and the caller then takes a slow path. */
 #ifndef UMA_HOST_QUICK_H
 #define UMA_HOST_QUICK_H
@@ -25,21 +25,24 @@ typedef struct uma_quick_block {
     bool hooks_zero;
 } uma_quick_block_t;
 
+/* `largest` is a constant: UMA_MAX_SMALL, or UMA_LARGEST_STACKED_BLOCK for a caller that does not
+ * zero. */
 UMA_FAST_PATH uma_quick_block_t uma_quick_take(uma_caller_t caller, const arena_t *handle,
-                                               size_t size)
+                                               size_t size, size_t largest)
 {
     uma_quick_block_t block = {0};
     const ptrdiff_t thread_offset = uma_thread_offset;
-    if (!UMA_LIKELY(thread_offset) || !UMA_LIKELY(size <= UMA_MAX_SMALL))
+    if (!UMA_LIKELY(thread_offset) || !UMA_LIKELY(size <= largest))
         return block;
     uma_cache_t *cache = uma_quick_cache(thread_offset, caller);
     if (UMA_LIKELY(uma_key_admits(uma_enter_cache(cache), caller, handle))) {
-        block.size_class = uma_class_of_grains[(size + UMA_GRAIN - 1) / UMA_GRAIN];
-        uma_stack_t *stack = &cache->stacks[block.size_class];
-        block.address = uma_pop(stack);
-        if (UMA_LIKELY(block.address))
-            *uma_small_liveness(uma_entry_of(block.address), block.address, stack->starts) =
-                UMA_LIVE;
+        block.size_class = UMA_LIKELY(size <= UMA_MAX_SMALL)
+                               ? uma_class_of_grains[(size + UMA_GRAIN - 1) / UMA_GRAIN]
+                               : uma_class_of_steps[(size + UMA_STEP - 1) / UMA_STEP];
+        const uma_slot_t slot = uma_pop(&cache->stacks[block.size_class]);
+        if (UMA_LIKELY(slot.block))
+            *slot.liveness = UMA_LIVE;
+        block.address = slot.block;
         block.hooks_zero = cache->hooks_zero;
     }
     uma_leave_cache(cache);
@@ -65,10 +68,8 @@ UMA_FAST_PATH void *uma_quick_zero(uma_quick_block_t block)
 UMA_FAST_PATH bool uma_quick_push(uma_stack_t *stack, const uma_map_entry_t *entry,
                                   uma_start_test_t starts, void *block)
 {
-    if (!UMA_LIKELY(uma_starts_block(starts, uma_offset_in_page(block))))
-        return false;
-    uint8_t *liveness = uma_small_liveness(entry, block, starts);
-    if (!UMA_LIKELY(*liveness == UMA_LIVE && uma_push(stack, block)))
+    uint8_t *liveness = uma_find_live(entry, block, starts);
+    if (!UMA_LIKELY(liveness && uma_push(stack, (uma_slot_t){block, liveness})))
         return false;
     *liveness = UMA_FREED;
     return true;
@@ -81,7 +82,7 @@ UMA_FAST_PATH bool uma_quick_mark(uma_cache_t *cache, uint64_t size_class, void 
     uma_stack_t *marks = &cache->stacks[UMA_STACK_OF_MARKS];
     uma_read_around(&cache->read_ahead, block);
     return uma_starts_block(cache->stacks[size_class].starts, uma_offset_in_page(block)) &&
-           marks->top[-1] != block && uma_push(marks, block);
+           marks->top[-1].block != block && uma_push(marks, (uma_slot_t){block, NULL});
 }
 
 UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, void *block)
@@ -94,14 +95,15 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
     const uint32_t size_class =
         atomic_load_explicit(&entry->label, memory_order_relaxed) - cache->first_label;
     bool is_given = uma_key_admits(uma_enter_cache(cache), caller, handle);
-    if (!UMA_LIKELY(is_given && size_class < UMA_CLASSES))
+    if (!UMA_LIKELY(is_given && size_class < UMA_HOST_CLASSES))
         is_given = is_given && size_class - UMA_MARKED_LABELS < UMA_CLASSES &&
                    uma_quick_mark(cache, size_class - UMA_MARKED_LABELS, block);
     else if (UMA_LIKELY(!uma_is_remote(entry, cache->reuses_from)))
         is_given = uma_quick_push(&cache->stacks[size_class], entry,
                                   cache->stacks[size_class].starts, block);
-    else
-        is_given = uma_quick_push(&cache->stacks[UMA_STACK_OF_REMOTE_FREES], entry,
+    else /* large blocks count towards a limit on the batch's bytes */
+        is_given = size_class < UMA_CLASSES &&
+                   uma_quick_push(&cache->stacks[UMA_STACK_OF_REMOTE_FREES], entry,
                                   cache->stacks[size_class].starts, block);
     uma_leave_cache(cache);
     return is_given;
@@ -112,24 +114,12 @@ UMA_FAST_PATH bool uma_quick_give(uma_caller_t caller, const arena_t *handle, vo
 UMA_FAST_PATH size_t uma_quick_size(const uma_cache_t *cache, const void *block)
 {
     const uint32_t size_class = uma_label_of(block) - cache->first_label;
-    if (size_class < UMA_CLASSES) {
-        const uma_class_t *shape = &uma_classes[size_class];
-        return uma_starts_block(shape->starts, uma_offset_in_page(block)) &&
-                       *uma_small_liveness(uma_entry_of(block), block, shape->starts) == UMA_LIVE
-                   ? shape->bytes
+    if (size_class < UMA_HOST_CLASSES)
+        return uma_find_live(uma_entry_of(block), block, uma_classes[size_class].starts)
+                   ? uma_classes[size_class].bytes
                    : 0;
-    }
-    const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
-    if (!UMA_LIKELY(segment))
-        return 0;
-    uma_chunk_t *chunk = uma_chunk_at(segment, block);
-    /* During a trip, only a late block can be resized without asking whose it is. */
-    if (uma_is_late_shard(cache->shard_number) && !uma_is_late_shard(uma_shard_number(chunk)))
-        return 0;
-    const uint8_t *liveness = chunk->role == UMA_SMALL_PAGE || (uintptr_t)block % UMA_SLAB_ALIGNMENT
-                                  ? uma_liveness_of(chunk, block)
-                                  : uma_large_liveness(segment, block);
-    return liveness && *liveness == UMA_LIVE ? uma_chunk_block_bytes(chunk) : 0;
+    const uma_chunk_t *run = uma_find_unclassed_run(cache, block);
+    return run ? uma_chunk_block_bytes(run) : 0;
 }
 
 static inline bool uma_size_suits(size_t block_bytes, size_t size)

@@ -24,7 +24,7 @@ static void make_spare(uma_shard_t *shard, uma_chunk_t *chunk)
 {
     const bool is_zero = chunk->role == UMA_RUN_HEAD && chunk->liveness[0] == UMA_FRESH;
     uma_close_chunk(chunk);
-    uma_add_spare(&shard->spare, shard->number, uma_chunk_pages(chunk), is_zero);
+    uma_list_extent(&shard->spare, uma_chunk_pages(chunk), is_zero);
 }
 
 /* Its pages still count as idle. */
@@ -64,7 +64,7 @@ static bool close_an_empty_chunk(uma_shard_t *shard, uint32_t needy_class)
 
 void uma_add_to_shard(uma_shard_t *shard, uma_extent_t pages, bool is_zero)
 {
-    uma_add_spare(&shard->spare, shard->number, pages, is_zero);
+    uma_list_extent(&shard->spare, pages, is_zero);
     set_idle_pages(shard, uma_idle_pages(shard) + uma_extent_pages(pages));
     shard->pages += uma_extent_pages(pages);
 }
@@ -75,11 +75,11 @@ void uma_close_empty_chunks(uma_shard_t *shard)
         continue;
 }
 
-uma_extent_t uma_remove_from_shard(uma_shard_t *shard, uma_chunk_t *head)
+bool uma_remove_from_shard(uma_shard_t *shard, uma_extent_t spare)
 {
-    set_idle_pages(shard, uma_idle_pages(shard) - head->pages);
-    shard->pages -= head->pages;
-    return uma_remove_spare(&shard->spare, head);
+    set_idle_pages(shard, uma_idle_pages(shard) - uma_extent_pages(spare));
+    shard->pages -= uma_extent_pages(spare);
+    return uma_unlist_part(&shard->spare, spare, spare);
 }
 
 void uma_move_chunk(uma_chunk_t *chunk, uma_shard_t *from, uma_shard_t *to)
@@ -90,8 +90,7 @@ void uma_move_chunk(uma_chunk_t *chunk, uma_shard_t *from, uma_shard_t *to)
         uma_link_chunk(&to->lists[chunk->size_class].open, chunk);
     }
     atomic_store_explicit(&chunk->shard, to->number, memory_order_relaxed);
-    if (chunk->role == UMA_SMALL_PAGE)
-        uma_label_small_page(chunk);
+    uma_label_chunk(chunk);
     from->pages -= chunk->pages;
     to->pages += chunk->pages;
 }
@@ -107,12 +106,13 @@ static uma_chunk_t *take_idle_chunk(uma_shard_t *shard, uint32_t size_class, boo
     if (shard->lists[size_class].empty) {
         chunk = pop_empty(shard, size_class);
     } else {
-        while (!uma_has_spare(&shard->spare, count))
+        uma_extent_t spare;
+        while (!(spare = uma_shortest_extent(&shard->spare, count)).segment)
             if (!is_needed || !close_an_empty_chunk(shard, size_class))
                 return NULL;
-        bool is_zero = false;
-        const uma_extent_t pages = uma_take_spare(&shard->spare, count, &is_zero);
-        chunk = uma_open_chunk(pages, size_class, shard->number, is_zero);
+        const uma_extent_t pages = uma_pages_at(spare.segment, spare.first, count);
+        chunk = uma_open_chunk(pages, size_class, shard->number,
+                               uma_unlist_part(&shard->spare, spare, pages));
     }
     set_idle_pages(shard, uma_idle_pages(shard) - count);
     return chunk;

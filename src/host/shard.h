@@ -7,7 +7,8 @@
 #ifndef UMA_HOST_SHARD_H
 #define UMA_HOST_SHARD_H
 
-#include "host/spare.h"
+#include "host/chunk.h"
+#include "pages/extent_lists.h"
 
 /* Every chunk with 0 < used < its blocks is open, and every one with none used is empty. An empty
  * chunk may keep its class until its pages are needed, as most are used again for the same. */
@@ -22,7 +23,7 @@ typedef struct uma_shard {
     _Atomic size_t idle_pages;      /* spare or in empty chunks; others read it without the lock */
     uint64_t classes_with_empty[2]; /* a bit for each */
     uma_chunk_lists_t lists[UMA_HOST_CLASSES];
-    uma_spare_t spare;
+    uma_extent_lists_t spare; /* its free pages that are in no chunk */
 
     /* Under the arena's lock. */
     size_t pages;            /* all that it holds */
@@ -30,7 +31,9 @@ typedef struct uma_shard {
     uint64_t stolen_from_at; /* nanoseconds */
 } uma_shard_t;
 
-_Static_assert(UMA_HOST_CLASSES <= 128, "two words must cover the classes");
+_Static_assert(UMA_HOST_CLASSES <= 128, "two words, and a label, must cover the classes");
+_Static_assert((int)UMA_LONGEST_CLASSED_RUN <= UMA_EXTENT_LISTS,
+               "any spare extent of a chunk's list must hold it");
 
 static inline size_t uma_idle_pages(const uma_shard_t *shard)
 {
@@ -68,7 +71,7 @@ void uma_move_chunk(uma_chunk_t *chunk, uma_shard_t *from, uma_shard_t *to);
 /* Makes all its idle pages spare. */
 void uma_close_empty_chunks(uma_shard_t *shard);
 
-/* Takes out the spare stretch that starts at `head`. */
-uma_extent_t uma_remove_from_shard(uma_shard_t *shard, uma_chunk_t *head);
+/* Takes out a whole spare extent, and returns whether it is known to be zero. */
+bool uma_remove_from_shard(uma_shard_t *shard, uma_extent_t spare);
 
 #endif

@@ -21,8 +21,9 @@ typedef enum need { TO_TOUCH_PAGES, TO_GROW, TO_FAIL } need_t;
 static uma_shard_t *add_twins(uma_host_state_t *host, uma_shard_t twins[2])
 {
     for (size_t i = 0; i < 2; i++) {
-        twins[i] =
-            (uma_shard_t){.lock = UMA_MUTEX(UMA_SHARD_RANK), .number = (uint8_t)host->shard_end};
+        twins[i] = (uma_shard_t){.lock = UMA_MUTEX(UMA_SHARD_RANK),
+                                 .number = (uint8_t)host->shard_end,
+                                 .spare.holder = (uint8_t)host->shard_end};
         host->shards[host->shard_end++] = &twins[i];
     }
     return twins;
@@ -70,20 +71,20 @@ bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages, bo
 {
     const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_ONCE_USED);
     uma_consider_huge_pages(arena, pages);
-    uma_take_from_hole(arena, hole, pages);
+    uma_take_from_hole(hole, pages);
     uma_add_to_sets(pages, UMA_HOST_USED | UMA_ONCE_USED | (is_late ? UMA_LATE : 0));
     if (arena->tracked)
         uma_conceal(uma_extent_address(pages), uma_extent_bytes(pages));
     return is_zero;
 }
 
-void uma_return_spare(uma_arena_t *arena, uma_shard_t *shard, uma_chunk_t *head)
+void uma_return_spare(uma_arena_t *arena, uma_shard_t *shard, uma_extent_t spare)
 {
-    const uma_extent_t pages = uma_remove_from_shard(shard, head);
-    /* A sanitizer's shadow has changed even so. */
-    if (head->is_zero && !arena->tracked)
-        uma_remove_from_sets(pages, UMA_ONCE_USED);
-    uma_return_pages(arena, pages);
+    /* Pages that are still zero count as never used, unless a sanitizer's shadow of them has
+     * changed. */
+    if (uma_remove_from_shard(shard, spare) && !arena->tracked)
+        uma_remove_from_sets(spare, UMA_ONCE_USED);
+    uma_return_pages(arena, spare);
 }
 
 void uma_return_idle_pages_of(uma_arena_t *arena, uma_shard_t *shard)
@@ -92,8 +93,8 @@ void uma_return_idle_pages_of(uma_arena_t *arena, uma_shard_t *shard)
         return;
     uma_lock_shard(shard);
     uma_close_empty_chunks(shard);
-    while (uma_has_spare(&shard->spare, 1))
-        uma_return_spare(arena, shard, uma_shortest_spare(&shard->spare, 1));
+    while (shard->spare.filled)
+        uma_return_spare(arena, shard, uma_shortest_extent(&shard->spare, 1));
     uma_unlock_shard(shard);
 }
 
@@ -286,16 +287,16 @@ arena_status_t uma_supply_block(uma_arena_t *arena, uma_cache_t *cache, uint32_t
                              block, &count);
 
     uma_enable_cache(cache);
-    *block = uma_pop(&cache->stacks[size_class]);
+    *block = uma_pop(&cache->stacks[size_class]).block;
     if (*block)
         return ARENA_OK;
     if (uma_should_move(cache))
         move_into_shard(cache);
-    void *single = NULL, **place = NULL;
-    count = uma_plan_refill(cache, size_class, &single, &place);
+    void *blocks[UMA_LARGEST_REFILL];
+    count = uma_plan_refill(cache, size_class);
     const arena_status_t status = supply_blocks(arena, arena->host->shards[cache->shard_number],
-                                                size_class, cache->has_own_shard, place, &count);
-    *block = uma_finish_refill(cache, size_class, place, count);
+                                                size_class, cache->has_own_shard, blocks, &count);
+    *block = uma_finish_refill(cache, size_class, blocks, count).block;
     cache->is_drained = false;
     uma_enable_cache(cache);
     return status;

@@ -25,8 +25,8 @@ arena_status_t uma_supply_pages(uma_arena_t *arena, size_t count, size_t alignme
 /* Takes pages from the hole that holds them, and returns whether they are known to be zero. */
 bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages, bool is_late);
 
-/* Returns to the holes one spare stretch of a shard that is locked. */
-void uma_return_spare(uma_arena_t *arena, uma_shard_t *shard, uma_chunk_t *head);
+/* Returns to the holes one spare extent of a shard that is locked. */
+void uma_return_spare(uma_arena_t *arena, uma_shard_t *shard, uma_extent_t spare);
 
 /* Returns to the holes the idle pages of one shard, or of all. */
 void uma_return_idle_pages_of(uma_arena_t *arena, uma_shard_t *shard);

@@ -11,7 +11,7 @@
 #include "host/state.h"
 #include "platform/all_threads.h"
 
-static void *no_slots[1];
+static uma_slot_t no_slots[1];
 
 #define EACH_CACHE(cache, arena)                                                                   \
     for (uma_cache_t * (cache) = cache_of((arena)->cache_keys); (cache);                           \
@@ -27,7 +27,7 @@ static uma_cache_t *cache_of(uma_cache_key_t *key)
 /* The collecting stacks have their full height from the start. */
 static size_t slots_for(uint32_t index, size_t bytes)
 {
-    if (index > UMA_NO_CLASS)
+    if (index >= UMA_HOST_CLASSES)
         return index == UMA_STACK_OF_MARKS ? UMA_MOST_MARKS_AT_ONCE : UMA_REMOTE_BATCH_BLOCKS;
     return uma_min(uma_max(bytes / uma_classes[index].bytes, 2), UMA_STACK_BLOCKS);
 }
@@ -35,7 +35,7 @@ static size_t slots_for(uint32_t index, size_t bytes)
 /* 0 for blocks that go straight to their shard. */
 static size_t slots_of(uint32_t index)
 {
-    const size_t bytes = index < UMA_NO_CLASS ? uma_classes[index].bytes : 0;
+    const size_t bytes = index < UMA_HOST_CLASSES ? uma_classes[index].bytes : 0;
     return bytes > UMA_LARGEST_STACKED_BLOCK
                ? 0
                : slots_for(index, uma_min(uma_max(UMA_USUAL_STACK_BYTES, 8 * bytes),
@@ -58,31 +58,27 @@ static bool has_slots(const uma_stack_t *stack)
 }
 
 /* A stack starts low and doubles each time it runs empty or full, so a thread that allocates little
- * holds little. One that only frees needs no more than a batch to pass on, which is half a stack.
- * The slot below the floor's NULL holds the end of the slots. */
+ * holds little. One that only frees needs no more than a batch to pass on,  which is half a stack.
+ */
 static bool raise_ceiling(uma_cache_t *cache, uint32_t index)
 {
     uma_stack_t *stack = &cache->stacks[index];
+    const size_t slots = slots_of(index);
     if (has_slots(stack)) {
-        const size_t slots = (size_t)((void **)stack->floor[-2] - stack->floor);
         const size_t most = cache->has_own_shard ? slots : slots / 2;
         if (capacity_of(stack) >= most)
             return false;
         stack->ceiling = stack->floor + uma_min(2 * capacity_of(stack), most);
         return true;
     }
-    const size_t count = slots_of(index);
-    if (!count)
-        return false;
     const int saved_errno = errno;
-    void **slots = malloc((2 + count) * sizeof *slots);
+    uma_slot_t *below = slots ? malloc((1 + slots) * sizeof *below) : NULL;
     errno = saved_errno;
-    if (!slots)
+    if (!below)
         return false;
-    stack->top = stack->floor = slots + 2;
+    *below = (uma_slot_t){0};
+    stack->top = stack->floor = below + 1;
     stack->ceiling = stack->floor + slots_for(index, UMA_FIRST_STACK_BYTES);
-    slots[0] = (void *)(stack->floor + count);
-    slots[1] = NULL;
     return true;
 }
 
@@ -90,7 +86,7 @@ static void free_slots(uma_cache_t *cache)
 {
     for (uint32_t index = 0; index < UMA_STACKS; index++)
         if (has_slots(&cache->stacks[index]))
-            free((void *)(cache->stacks[index].floor - 2));
+            free(cache->stacks[index].floor - 1);
 }
 
 static void give_back(const uma_cache_t *cache, uint32_t index, void **blocks, size_t count,
@@ -107,8 +103,12 @@ static void lower_stack(uma_cache_t *cache, uint32_t index, size_t kept, uma_bad
 {
     uma_stack_t *stack = &cache->stacks[index];
     const size_t count = depth_of(stack) - kept;
-    give_back(cache, index, stack->floor, count, bad);
-    memmove((void *)stack->floor, (const void *)(stack->floor + count), kept * sizeof(void *));
+    void *blocks[UMA_STACK_BLOCKS];
+    UMA_ASSERT(count <= UMA_STACK_BLOCKS);
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = stack->floor[i].block;
+    give_back(cache, index, blocks, count, bad);
+    memmove(stack->floor, stack->floor + count, kept * sizeof *stack->floor);
     stack->top = stack->floor + kept;
     if (index == UMA_STACK_OF_REMOTE_FREES)
         cache->remote_bytes = 0;
@@ -116,23 +116,25 @@ static void lower_stack(uma_cache_t *cache, uint32_t index, size_t kept, uma_bad
 
 /* ---- Allocating ---- */
 
-size_t uma_plan_refill(uma_cache_t *cache, uint32_t size_class, void **single, void ***place)
+size_t uma_plan_refill(uma_cache_t *cache, uint32_t size_class)
 {
-    uma_stack_t *stack = &cache->stacks[size_class];
-    UMA_ASSERT(!depth_of(stack));
+    UMA_ASSERT(!depth_of(&cache->stacks[size_class]));
     raise_ceiling(cache, size_class);
-    *place = has_slots(stack) ? stack->floor : single;
-    return uma_max(capacity_of(stack) / 2, 1);
+    return uma_max(capacity_of(&cache->stacks[size_class]) / 2, 1);
 }
 
-void *uma_finish_refill(uma_cache_t *cache, uint32_t size_class, void **place, size_t count)
+uma_slot_t uma_finish_refill(uma_cache_t *cache, uint32_t size_class, void *const *blocks,
+                             size_t count)
 {
     if (!count)
-        return NULL;
+        return (uma_slot_t){0};
+    uma_slot_t *slots = cache->stacks[size_class].top;
+    for (size_t i = 0; i < count - 1; i++)
+        slots[i] = uma_slot_for(blocks[i], size_class);
     cache->stacks[size_class].top += count - 1;
     if (!cache->has_own_shard)
         cache->demand += uma_max(count * uma_classes[size_class].bytes, UMA_REFILL_DEMAND);
-    return place[count - 1];
+    return uma_slot_for(blocks[count - 1], size_class);
 }
 
 bool uma_should_move(const uma_cache_t *cache)
@@ -140,77 +142,51 @@ bool uma_should_move(const uma_cache_t *cache)
     return !cache->has_own_shard && cache->demand >= UMA_DEMAND_FOR_A_SHARD;
 }
 
-void *uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class)
+uma_slot_t uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class)
 {
     /* A slab class's first few blocks get whole pages, which are counted under the arena's lock. */
     if (uma_should_move(cache) ||
         (uma_is_slab_class(size_class) && !has_slots(&cache->stacks[size_class])))
-        return NULL;
-    void *single = NULL, **place = NULL;
-    const size_t wanted = uma_plan_refill(cache, size_class, &single, &place);
-    return uma_finish_refill(cache, size_class, place,
-                             uma_take_from_shard(cache->shard, size_class, place, wanted));
+        return (uma_slot_t){0};
+    void *blocks[UMA_LARGEST_REFILL];
+    const size_t wanted = uma_plan_refill(cache, size_class);
+    return uma_finish_refill(cache, size_class, blocks,
+                             uma_take_from_shard(cache->shard, size_class, blocks, wanted));
 }
 
 uma_block_t uma_take_kept_run(uma_cache_t *cache, size_t bytes)
 {
-    const uma_chunk_t *run = cache->kept_run;
+    uma_chunk_t *run = cache->kept_run;
     if (!run || bytes > UMA_MAX_REQUEST || run->pages != uma_pages_for(bytes))
         return (uma_block_t){0};
     cache->kept_run = NULL;
-    return (uma_block_t){uma_chunk_address(run), uma_chunk_block_bytes(run),
-                         uma_make_large_live(uma_chunk_address(run))};
+    run->liveness[0] = UMA_LIVE;
+    return (uma_block_t){uma_chunk_address(run), uma_chunk_block_bytes(run), false};
 }
 
 /* ---- Freeing ---- */
 
-static __attribute__((noinline)) void push_slowly(uma_cache_t *cache, uint32_t index, void *block,
-                                                  uma_bad_free_t *bad)
+static void push(uma_cache_t *cache, uint32_t index, uma_slot_t slot, uma_bad_free_t *bad)
 {
     uma_stack_t *stack = &cache->stacks[index];
+    if (uma_push(stack, slot))
+        return;
     if (index == UMA_STACK_OF_MARKS)
         uma_renew_read_ahead(&cache->read_ahead);
-    const bool will_reuse = index < UMA_NO_CLASS && cache->has_own_shard;
+    const bool will_reuse = index < UMA_HOST_CLASSES && cache->has_own_shard;
     if (!raise_ceiling(cache, index) && has_slots(stack))
         lower_stack(cache, index, will_reuse ? depth_of(stack) / 2 : 0, bad);
-    if (!uma_push(stack, block))
-        give_back(cache, index, &block, 1, bad);
+    if (!uma_push(stack, slot))
+        give_back(cache, index, &slot.block, 1, bad);
 }
 
-static void push(uma_cache_t *cache, uint32_t index, void *block, uma_bad_free_t *bad)
+static bool keep_run(uma_cache_t *cache, const void *block)
 {
-    if (!UMA_LIKELY(uma_push(&cache->stacks[index], block)))
-        push_slowly(cache, index, block, bad);
-}
-
-/* Blocks of other shards share one stack whatever their class, so that one hold of a lock returns
- * many. */
-static bool free_large(uma_cache_t *cache, void *block, uma_bad_free_t *bad)
-{
-    const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
-    if (!segment)
+    uma_chunk_t *run = cache->kept_run ? NULL : uma_find_unclassed_run(cache, block);
+    if (!run || run->pages > UMA_LONGEST_KEPT_RUN)
         return false;
-    uint8_t *liveness = uma_large_liveness(segment, block);
-    if ((uintptr_t)block % UMA_SLAB_ALIGNMENT || *liveness != UMA_LIVE)
-        return false;
-    uma_chunk_t *chunk = uma_chunk_at(segment, block);
-    if (chunk->size_class == UMA_NO_CLASS) {
-        if (cache->kept_run || uma_is_late_shard(cache->shard_number) ||
-            chunk->pages > UMA_LONGEST_KEPT_RUN)
-            return false;
-        *liveness = UMA_FREED;
-        cache->kept_run = chunk;
-        return true;
-    }
-    *liveness = UMA_FREED;
-    if (cache->has_own_shard && uma_shard_number(chunk) == cache->shard_number) {
-        push(cache, chunk->size_class, block, bad);
-        return true;
-    }
-    cache->remote_bytes += uma_classes[chunk->size_class].bytes;
-    push(cache, UMA_STACK_OF_REMOTE_FREES, block, bad);
-    if (cache->remote_bytes > UMA_REMOTE_BATCH_BYTES)
-        lower_stack(cache, UMA_STACK_OF_REMOTE_FREES, 0, bad);
+    run->liveness[0] = UMA_FREED;
+    cache->kept_run = run;
     return true;
 }
 
@@ -220,27 +196,29 @@ bool uma_free_through_cache(uma_cache_t *cache, void *block, uma_bad_free_t *bad
 {
     const uint32_t label = uma_label_of(block);
     if (!label)
-        return free_large(cache, block, bad);
+        return keep_run(cache, block);
     const uint32_t kind = label - uma_first_label(cache->arena),
                    size_class = kind % UMA_LATE_LABELS;
     if (kind >> UMA_LABEL_SHIFT ||
         !uma_starts_block(cache->stacks[size_class].starts, uma_offset_in_page(block)))
         return false;
     if (kind >= UMA_MARKED_LABELS) {
-        if (cache->stacks[UMA_STACK_OF_MARKS].top[-1] == block)
+        if (cache->stacks[UMA_STACK_OF_MARKS].top[-1].block == block)
             uma_note_bad_free(bad, block, UMA_NOT_LIVE);
         else
-            push(cache, UMA_STACK_OF_MARKS, block, bad);
+            push(cache, UMA_STACK_OF_MARKS, (uma_slot_t){block, NULL}, bad);
         return true;
     }
-    const uma_map_entry_t *entry = uma_entry_of(block);
-    uint8_t *liveness = uma_small_liveness(entry, block, cache->stacks[size_class].starts);
-    if (*liveness != UMA_LIVE)
+    const uma_slot_t slot = uma_slot_for(block, size_class);
+    if (!uma_is_plainly_live(*slot.liveness))
         return false;
-    *liveness = UMA_FREED;
-    const bool may_reuse =
-        label - cache->first_label == size_class && !uma_is_remote(entry, cache->reuses_from);
-    push(cache, may_reuse ? size_class : UMA_STACK_OF_REMOTE_FREES, block, bad);
+    *slot.liveness = UMA_FREED;
+    const bool may_reuse = label - cache->first_label == size_class &&
+                           !uma_is_remote(uma_entry_of(block), cache->reuses_from);
+    cache->remote_bytes += may_reuse ? 0 : uma_classes[size_class].bytes;
+    push(cache, may_reuse ? size_class : UMA_STACK_OF_REMOTE_FREES, slot, bad);
+    if (cache->remote_bytes > UMA_REMOTE_BATCH_BYTES)
+        lower_stack(cache, UMA_STACK_OF_REMOTE_FREES, 0, bad);
     return true;
 }
 
@@ -265,11 +243,8 @@ void uma_return_kept_run(uma_cache_t *cache)
 {
     uma_chunk_t *run = cache->kept_run;
     cache->kept_run = NULL;
-    if (!run || cache->arena->lost)
-        return;
-    run->few_taken = 0;
-    uma_close_chunk(run);
-    uma_return_pages(cache->arena, uma_chunk_pages(run));
+    if (run && !cache->arena->lost)
+        uma_return_pages(cache->arena, uma_close_run(run));
 }
 
 static void drain(uma_cache_t *cache)
@@ -298,7 +273,7 @@ uma_cache_t *uma_make_cache(uma_arena_t *arena)
     for (uint32_t index = 0; index < UMA_STACKS; index++) {
         uma_stack_t *stack = &cache->stacks[index];
         stack->top = stack->ceiling = stack->floor = no_slots + 1;
-        if (index < UMA_CLASSES)
+        if (index < UMA_HOST_CLASSES)
             stack->starts = uma_classes[index].starts;
     }
     return cache;

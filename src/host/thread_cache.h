@@ -10,6 +10,7 @@
 #ifndef UMA_HOST_THREAD_CACHE_H
 #define UMA_HOST_THREAD_CACHE_H
 
+#include "base/tuning.h"
 #include "core/cache_keys.h"
 #include "host/read_ahead.h"
 #include "host/shard.h"
@@ -17,15 +18,23 @@
 #define UMA_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UMA_FAST_PATH static inline __attribute__((always_inline))
 
+/* A free has found the block's byte of liveness already, so the next allocation need not. */
+typedef struct uma_slot {
+    void *block;
+    uint8_t *liveness; /* NULL for a kernel's block */
+} uma_slot_t;
+
 /* The slot below the floor holds NULL. A stack has no slots of its own until it is first needed. */
 typedef struct uma_stack {
-    void **top, **ceiling, **floor;
+    uma_slot_t *top, *ceiling, *floor;
     uma_start_test_t starts; /* its class's, here to share the line */
 } uma_stack_t;
 
-/* The stack of UMA_NO_CLASS is always empty. The two after it only collect blocks, to pass them on
+/* Each class has a stack. Two more only collect blocks, to pass them on
  * together: remote frees, which go back to another shard, and kernels' blocks that await marks. */
-enum { UMA_STACK_OF_REMOTE_FREES = UMA_NO_CLASS + 1, UMA_STACK_OF_MARKS, UMA_STACKS };
+enum { UMA_STACK_OF_REMOTE_FREES = UMA_HOST_CLASSES, UMA_STACK_OF_MARKS, UMA_STACKS };
+
+enum { UMA_LARGEST_REFILL = UMA_STACK_BLOCKS / 2 };
 
 typedef struct uma_cache {
     uma_cache_key_t key; /* first, so that a key leads to its cache */
@@ -84,47 +93,64 @@ static inline bool uma_cache_serves(const uma_cache_t *cache, const arena_t *han
 
 /* A program writes to a new block at once, so the next one's cache miss starts here. Fetching it to
  * write would take the line from a thread that still reads a neighbour. */
-UMA_FAST_PATH void *uma_pop(uma_stack_t *stack)
+UMA_FAST_PATH uma_slot_t uma_pop(uma_stack_t *stack)
 {
-    void **top = stack->top;
-    void *block = top[-1];
-    if (UMA_LIKELY(block)) {
+    uma_slot_t *top = stack->top;
+    const uma_slot_t slot = top[-1];
+    if (UMA_LIKELY(slot.block)) {
         stack->top = top - 1;
-        __builtin_prefetch(top[-2]);
+        __builtin_prefetch(top[-2].block);
     }
-    return block;
+    return slot;
 }
 
-UMA_FAST_PATH bool uma_push(uma_stack_t *stack, void *block)
+UMA_FAST_PATH bool uma_push(uma_stack_t *stack, uma_slot_t slot)
 {
-    void **top = stack->top;
+    uma_slot_t *top = stack->top;
     if (!UMA_LIKELY(top != stack->ceiling))
         return false;
-    *top = block;
+    *top = slot;
     stack->top = top + 1;
     return true;
 }
 
-/* Notes that the program has a block which has come from a stack or a shard. */
-UMA_FAST_PATH uma_block_t uma_hand_out(void *address, uint32_t size_class)
+/* For a block that has come from a shard. */
+UMA_FAST_PATH uma_slot_t uma_slot_for(void *block, uint32_t size_class)
 {
-    const uma_class_t *shape = &uma_classes[size_class];
-    if (size_class < UMA_CLASSES)
-        *uma_small_liveness(uma_entry_of(address), address, shape->starts) = UMA_LIVE;
-    return (uma_block_t){address, shape->bytes,
-                         size_class >= UMA_CLASSES && uma_make_large_live(address)};
+    return (uma_slot_t){
+        block, uma_liveness_at(uma_entry_of(block), block, uma_classes[size_class].starts)};
+}
+
+/* Notes that the program has the block. */
+UMA_FAST_PATH uma_block_t uma_hand_out(uma_slot_t slot, uint32_t size_class)
+{
+    const bool is_zero = *slot.liveness == UMA_FRESH;
+    *slot.liveness = UMA_LIVE;
+    return (uma_block_t){slot.block, uma_classes[size_class].bytes, is_zero};
+}
+
+/* The run of no class that starts here, if it is live and needs no lock; otherwise NULL. During a
+ * trip every such run needs the lock, which tells whether it is late. */
+static inline uma_chunk_t *uma_find_unclassed_run(const uma_cache_t *cache, const void *block)
+{
+    const uma_segment_t *segment = uma_own_segment_of(cache->arena, block);
+    if (!segment || uma_offset_in_page(block) || uma_is_late_shard(cache->shard_number))
+        return NULL;
+    uma_chunk_t *run = &segment->chunks[uma_page_of(segment, block)];
+    return uma_is_plainly_live(run->liveness[0]) && run->size_class == UMA_NO_CLASS ? run : NULL;
 }
 
 /* A block with no address unless the kept run is just as long as the request needs. */
 uma_block_t uma_take_kept_run(uma_cache_t *cache, size_t bytes);
 
-/* For an empty stack: a block from the cache's shard, or NULL if that takes the arena's lock. */
-void *uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class);
+/* For an empty stack: a block from the cache's shard, or none if that takes the arena's lock. */
+uma_slot_t uma_refill_from_shard(uma_cache_t *cache, uint32_t size_class);
 
 /* The steps of a refill, for a caller that gets the blocks itself. The first says how many to ask
- * for and where to put them, which is *single if the stack has no slots. The second takes one. */
-size_t uma_plan_refill(uma_cache_t *cache, uint32_t size_class, void **single, void ***place);
-void *uma_finish_refill(uma_cache_t *cache, uint32_t size_class, void **place, size_t count);
+ * for. The second stacks all but one. */
+size_t uma_plan_refill(uma_cache_t *cache, uint32_t size_class);
+uma_slot_t uma_finish_refill(uma_cache_t *cache, uint32_t size_class, void *const *blocks,
+                             size_t count);
 
 /* Whether the thread has allocated enough to deserve a shard of its own. */
 bool uma_should_move(const uma_cache_t *cache);

@@ -81,7 +81,7 @@ UMA_FAST_PATH void *allocate(size_t alignment, size_t count, size_t size, uma_co
                              const void *place)
 {
     const uma_quick_block_t block =
-        uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size));
+        uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size), UMA_MAX_SMALL);
     size_t total;
     if (!UMA_LIKELY(block.address))
         return alignment == UMA_GRAIN && !__builtin_mul_overflow(count, size, &total)

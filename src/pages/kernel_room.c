@@ -8,7 +8,7 @@
 
 void uma_add_to_room(uma_arena_t *arena, uma_extent_t hole, uma_extent_t part)
 {
-    uma_take_from_hole(arena, hole, part);
+    uma_take_from_hole(hole, part);
     uma_add_to_sets(part, UMA_ROOM);
     arena->pages->room += uma_extent_pages(part);
     if (arena->tracked && uma_in_sets(part, UMA_ONCE_USED))
@@ -32,7 +32,7 @@ static void give_back(uma_arena_t *arena)
 {
     UMA_EACH_EXTENT (room, arena, .any = UMA_ROOM) {
         uma_remove_from_sets(room, UMA_ROOM);
-        uma_add_hole(arena, room);
+        uma_add_hole(room);
     }
     arena->pages->room = 0;
 }
@@ -57,20 +57,6 @@ static size_t wanted_stretch(const uma_arena_t *arena, uma_refill_t refill, size
     return uma_min(wanted, uma_max(arena->pages->longest_run, half));
 }
 
-/* uma_largest_ordinary_hole is exact only to within a step of size, so it may miss the one long
- * stretch. */
-static uma_extent_t next_hole(const uma_arena_t *arena, size_t missing, size_t stretch)
-{
-    const uma_extent_t enough = uma_fitting_ordinary_hole(arena, missing);
-    if (enough.segment)
-        return enough;
-    const uma_extent_t large = uma_largest_ordinary_hole(arena);
-    if (arena->pages->room || uma_extent_pages(large) >= stretch)
-        return large;
-    const uma_extent_t longer = uma_fitting_ordinary_hole(arena, stretch);
-    return longer.segment ? longer : large;
-}
-
 static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wanted)
 {
     arena_status_t status = ARENA_OK;
@@ -86,7 +72,9 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
     size_t step = wanted;
     while (arena->pages->room < wanted) {
         const size_t missing = wanted - arena->pages->room;
-        const uma_extent_t hole = next_hole(arena, missing, stretch);
+        uma_extent_t hole = uma_fitting_ordinary_hole(arena, missing);
+        if (!hole.segment)
+            hole = uma_largest_ordinary_hole(arena);
         if (hole.segment) {
             const arena_status_t taken = take(arena, hole, wanted);
             if (taken)

@@ -18,32 +18,17 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, bool is_
                                       uma_segment_t **made)
 {
     enum { CACHE_LINE = 64 };
-    enum {
-        SEGMENT,
-        SETS,
-        PROMISES,
-        PAGES,
-        CHUNKS,
-        TAKEN,
-        LIVENESS,
-        ALLOCATION_TURNS,
-        MARKS,
-        SPAN_COPY,
-        PARTS
-    };
+    enum { SEGMENT, SETS, PROMISES, PAGES, CHUNKS, TAKEN, LIVENESS, MARKS, SPAN_COPY, PARTS };
     uma_segment_t *segment = NULL;
-    const size_t sizes[PARTS] = {
-        [SEGMENT] = sizeof *segment,
-        [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
-        [PROMISES] = pages * sizeof *segment->promises,
-        [PAGES] = pages * sizeof *segment->pages,
-        [CHUNKS] = pages * UMA_CHUNK_BYTES,
-        [TAKEN] = pages * sizeof *segment->taken,
-        [LIVENESS] = pages * UMA_LIVENESS_BYTES,
-        [ALLOCATION_TURNS] =
-            arena->backend->zero_device_copy ? pages * sizeof *segment->allocation_turns : 0,
-        [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
-        [SPAN_COPY] = uma_has_gpu(arena) ? uma_span_copy_bytes(pages) : 0};
+    const size_t sizes[PARTS] = {[SEGMENT] = sizeof *segment,
+                                 [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
+                                 [PROMISES] = pages * sizeof *segment->promises,
+                                 [PAGES] = pages * sizeof *segment->pages,
+                                 [CHUNKS] = pages * UMA_CHUNK_BYTES,
+                                 [TAKEN] = pages * sizeof *segment->taken,
+                                 [LIVENESS] = pages * UMA_LIVENESS_BYTES,
+                                 [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
+                                 [SPAN_COPY] = uma_has_gpu(arena) ? uma_span_copy_bytes(pages) : 0};
     size_t starts[PARTS + 1] = {0};
     for (size_t i = 0; i < PARTS; i++)
         starts[i + 1] = starts[i] + uma_round_up(sizes[i], CACHE_LINE);
@@ -55,19 +40,17 @@ static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, bool is_
 
     char *bytes = mapping;
     *made = segment = mapping;
-    *segment = (uma_segment_t){
-        .arena = arena,
-        .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
-        .page_count = pages,
-        .bookkeeping_bytes = starts[PARTS],
-        .sets = (void *)(bytes + starts[SETS]),
-        .promises = (void *)(bytes + starts[PROMISES]),
-        .pages = (void *)(bytes + starts[PAGES]),
-        .chunks = (void *)(bytes + starts[CHUNKS]),
-        .taken = (void *)(bytes + starts[TAKEN]),
-        .liveness = (void *)(bytes + starts[LIVENESS]),
-        .allocation_turns =
-            sizes[ALLOCATION_TURNS] ? (void *)(bytes + starts[ALLOCATION_TURNS]) : NULL};
+    *segment =
+        (uma_segment_t){.arena = arena,
+                        .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
+                        .page_count = pages,
+                        .bookkeeping_bytes = starts[PARTS],
+                        .sets = (void *)(bytes + starts[SETS]),
+                        .promises = (void *)(bytes + starts[PROMISES]),
+                        .pages = (void *)(bytes + starts[PAGES]),
+                        .chunks = (void *)(bytes + starts[CHUNKS]),
+                        .taken = (void *)(bytes + starts[TAKEN]),
+                        .liveness = (void *)(bytes + starts[LIVENESS])};
     if (is_late)
         uma_add_to_sets(uma_whole_segment(segment), UMA_IN_LATE_SEGMENT);
     if (uma_has_gpu(arena)) {
@@ -181,7 +164,7 @@ static arena_status_t add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_
         give_up_slot(arena, slot, pages);
         return status;
     }
-    uma_add_hole(arena, uma_whole_segment(segment));
+    uma_add_hole(uma_whole_segment(segment));
     enter_segment(segment);
     *added = segment;
     return ARENA_OK;
@@ -234,7 +217,7 @@ arena_status_t uma_release_segment(uma_segment_t *segment)
     uma_arena_t *arena = segment->arena;
     const uma_extent_t whole = uma_whole_segment(segment);
     UMA_ASSERT(uma_holds_rank(UMA_CALL_RANK) && uma_is_releasable(segment));
-    uma_take_from_hole(arena, whole, whole);
+    uma_take_from_hole(whole, whole);
     uma_add_to_sets(whole, UMA_HELD_BACK);
     /* The last hand-over may have queued a copy to the segment's tables. */
     arena_status_t status = uma_wait_for_transfers(arena);
@@ -242,7 +225,7 @@ arena_status_t uma_release_segment(uma_segment_t *segment)
         status = uma_withdraw_span(segment);
     uma_remove_from_sets(whole, UMA_HELD_BACK);
     if (status)
-        uma_add_hole(arena, whole);
+        uma_add_hole(whole);
     else
         destroy_segment(segment, UMA_CONTEXT_ALIVE);
     return status;
@@ -274,7 +257,7 @@ arena_status_t uma_replace_segment(uma_extent_t run, size_t pages, uma_segment_t
     larger->shortest_run = pages / UMA_DEDICATED_SHARE;
     const uma_extent_t rest = uma_hole_at(old, run.end);
     if (rest.segment)
-        uma_take_from_hole(arena, rest, rest);
+        uma_take_from_hole(rest, rest);
     forget_segment(old);
 
     uma_reserved_leaves_t leaves;
@@ -298,7 +281,7 @@ arena_status_t uma_replace_segment(uma_extent_t run, size_t pages, uma_segment_t
         uma_release_span(spent, UMA_CONTEXT_ALIVE);
     uma_os_unmap(spent, spent->bookkeeping_bytes);
     if (run.end < kept->page_count)
-        uma_add_hole(arena, (uma_extent_t){kept, run.end, kept->page_count});
+        uma_add_hole((uma_extent_t){kept, run.end, kept->page_count});
     enter_segment(kept);
     return status;
 }

@@ -1,11 +1,10 @@
-/* The pages layer's part of an arena and of each page. */
+/* The pages layer's part of an arena. */
 #ifndef UMA_PAGES_STATE_H
 #define UMA_PAGES_STATE_H
 
 #include "base/tuning.h"
 #include "core/arena.h"
-
-enum { UMA_HOLE_LISTS = 112 };
+#include "pages/extent_lists.h"
 
 /* A run of 16 MiB or more is *oversize*, and a segment made for one is *dedicated*. Its
  * `shortest_run` is a quarter of that run, and anything shorter stays out while there is other
@@ -36,20 +35,12 @@ typedef struct uma_run_spec {
     uma_purpose_t purpose;
 } uma_run_spec_t;
 
-/* Only the pages at the ends of a hole use theirs. */
-typedef struct uma_page {
-    struct uma_page *next, *previous; /* among holes */
-    uma_segment_t *segment;
-    uint32_t pages; /* of the hole */
-    bool ends_hole;
-} uma_page_t;
-
 typedef struct uma_pages_state {
     size_t committed; /* the pages of all segments, and of those that are being added */
     bool is_slot_taken[UMA_MAX_SEGMENTS]; /* by either */
     bool is_capped;                       /* the program has set max_bytes */
     size_t peak_demand; /* the most pages taken or asked for at a growth since the last trim */
-    uma_page_t *holes[2][UMA_HOLE_LISTS]; /* in ordinary segments, and in late ones */
+    uma_extent_lists_t holes[2]; /* in ordinary segments, and in late ones */
 
     /* All in pages. */
     size_t room;          /* in UMA_ROOM */

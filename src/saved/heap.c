@@ -143,7 +143,7 @@ static void mark_live(uma_chunk_t *chunk, const uma_file_blocks_t *blocks, size_
         memset(uma_liveness_of(chunk, blocks->address), UMA_LIVE, count);
     else
         for (size_t i = 0; i < count; i++)
-            uma_make_large_live(blocks->address + i * slot_bytes);
+            *uma_liveness_of(chunk, blocks->address + i * slot_bytes) = UMA_LIVE;
 }
 
 static void open_chunk(const uma_arena_t *arena, uma_file_row_t *row, uma_extent_t pages)

@@ -76,16 +76,16 @@ static void damage_to_a_hole_is_caught(void)
     arena_free(arena, hole.address);
     assert_ok(arena_check(arena));
 
-    EXPECT_CAUGHT(hole.page->ends_hole, false, hole.address, "a free page lies in no hole");
+    EXPECT_CAUGHT(hole.page->holder, UMA_NOBODY, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(hole.page->pages, 0, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(hole.page->pages, UINT32_MAX, hole.address, "a free page lies in no hole");
     EXPECT_CAUGHT(tail->pages, 1, hole.address, "a hole overlaps pages in use");
-    EXPECT_CAUGHT(tail->ends_hole, false, hole.address, "a hole overlaps pages in use");
+    EXPECT_CAUGHT(tail->holder, UMA_NOBODY, hole.address, "a hole overlaps pages in use");
     expect_flip_caught(hole, 1, UMA_HOST_USED, "a hole overlaps pages in use");
     expect_flip_caught(hole, 1, UMA_PROMISED, "a hole still has a promise or a mark");
     expect_flip_caught(hole, 2, UMA_MARKED, "a hole still has a promise or a mark");
     next.page->segment = next.segment;
-    EXPECT_CAUGHT(next.page->ends_hole, true, hole.address, "two holes were not joined");
+    EXPECT_CAUGHT(next.page->holder, UMA_ARENA_ITSELF, hole.address, "two holes were not joined");
     arena_destroy(arena);
 }
 
@@ -131,7 +131,7 @@ static void damage_to_the_free_lists_is_caught(void)
     const place_t small = place_new(ARENA_ON_HOST, SMALL);
     uma_arena_t *state = uma_find_arena(arena, __func__);
     uma_chunk_lists_t *lists = state->host->common_shards[0].lists;
-    uma_page_t **holes = state->pages->holes[0];
+    uma_page_t **holes = state->pages->holes[0].by_length;
     assert_ok(arena_check(arena));
     while (!*holes)
         holes++;
