@@ -33,9 +33,9 @@ static bool is_in_device_heap(scan_t *scan, uintptr_t target)
     unsigned long long identity = 0, identity_before = 0;
     if (!scan->wants_device_heap || scan->cuda_error || target % UMA_GRAIN)
         return false;
-    scan->cuda_error = uma_cuda.identify((void *)target, &identity);
+    scan->cuda_error = uma_driver.identify((void *)target, &identity);
     if (!scan->cuda_error && !identity)
-        scan->cuda_error = uma_cuda.identify((void *)(target - 1), &identity_before);
+        scan->cuda_error = uma_driver.identify((void *)(target - 1), &identity_before);
     return !scan->cuda_error && !identity && !identity_before;
 }
 

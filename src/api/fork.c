@@ -22,24 +22,24 @@ static void unlock_arena(uma_arena_t *arena)
 
 static void lock_everything(void)
 {
-    uma_caches_lock();
-    uma_registry_lock();
+    uma_lock_process(UMA_LIFETIME_RANK);
+    uma_lock_process(UMA_REGISTRY_RANK);
     uma_each_arena(lock_arena);
-    uma_service_lock();
-    uma_kernel_files_lock();
-    uma_error_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
+    uma_lock_process(UMA_HANDLER_RANK);
     uma_faults_lock();
 }
 
 static void unlock_everything(void)
 {
     uma_faults_unlock();
-    uma_error_unlock();
-    uma_kernel_files_unlock();
-    uma_service_unlock();
+    uma_unlock_process(UMA_HANDLER_RANK);
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
+    uma_unlock_process(UMA_SERVICE_RANK);
     uma_each_arena(unlock_arena);
-    uma_registry_unlock();
-    uma_caches_unlock();
+    uma_unlock_process(UMA_REGISTRY_RANK);
+    uma_unlock_process(UMA_LIFETIME_RANK);
 }
 
 /* The segments stay blank in the child, so that its own memory never lands where the address map

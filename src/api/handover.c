@@ -52,8 +52,7 @@ static arena_status_t begin_hand_over(uma_call_t *call, const arena_t *handle,
 /* It is not known how far the copies got, so the next ones skip nothing. */
 static arena_status_t undo(uma_arena_t *arena, arena_status_t status)
 {
-    UMA_EACH_SEGMENT (whole, arena)
-        UMA_TRANSFER(arena, invalidate, whole);
+    UMA_TRANSFER(arena, invalidate, (uma_extent_t){0});
     return uma_restore_views(arena, status);
 }
 

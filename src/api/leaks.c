@@ -122,9 +122,9 @@ void uma_print_leaks_at_exit(void)
     exit_report = open_memstream(&text, &length);
     if (!exit_report)
         return;
-    uma_registry_lock();
+    uma_lock_process(UMA_REGISTRY_RANK);
     uma_each_arena(list_at_exit);
-    uma_registry_unlock();
+    uma_unlock_process(UMA_REGISTRY_RANK);
     if (fclose(exit_report) == 0 && length)
         fwrite(text, 1, length, stderr);
     free(text);

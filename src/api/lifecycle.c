@@ -205,8 +205,8 @@ static void dismantle(uma_arena_t *arena)
     const bool may_be_in_use = uma_is_on_trip(arena) ||
                                (arena->bare_launches && arena->slot_count) ||
                                arena->gpu->streams.use_count || arena->pool->blocks;
-    if (on_gpu && may_be_in_use && uma_cuda.wait_for_device())
-        uma_cuda.wait_for_device();
+    if (on_gpu && may_be_in_use)
+        UMA_TRY_TWICE(uma_cuda.wait_for_device());
     uma_stop_watching(arena);
     if (on_gpu && arena->gpu->streams.own)
         uma_cuda.wait_for_stream(arena->gpu->streams.own);
@@ -232,8 +232,6 @@ static void dismantle(uma_arena_t *arena)
 static arena_status_t create(uma_choice_t choice, arena_options_t settings, uma_shares_t shares,
                              bool takes_room, arena_t **handle)
 {
-    if (choice.backend->incremental_variant && settings.flags & ARENA_INCREMENTAL)
-        choice.backend = choice.backend->incremental_variant;
     whole_arena_t *whole = calloc(1, sizeof *whole);
     if (!whole)
         return uma_system_status(ENOMEM, "creating an arena");
@@ -322,8 +320,7 @@ static arena_status_t reset(uma_arena_t *arena)
         return uma_restore_views(arena, status);
 
     uma_end_all_promises(arena);
-    UMA_EACH_SEGMENT (whole, arena)
-        UMA_TRANSFER(arena, invalidate, whole);
+    UMA_TRANSFER(arena, invalidate, (uma_extent_t){0});
     uma_give_all_host_blocks(arena);
     status = uma_discard_kernel_blocks(arena);
     if (!status)

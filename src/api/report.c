@@ -19,9 +19,9 @@ static void write_rows(FILE *file, const char *side, const uma_tally_t *tallies)
 
 static void write_direction(const uma_arena_t *arena, arena_side_t to, FILE *file)
 {
-    fprintf(file, "  %-10s ", to == ARENA_ON_HOST ? "to host" : "to device");
-    arena->transfer->describe(arena, to, file);
-    fputc('\n', file);
+    const char *obstacle = uma_tracking_obstacle(&arena->gpu->tracker, to);
+    fprintf(file, "  %-10s %s%s\n", to == ARENA_ON_HOST ? "to host" : "to device",
+            *obstacle ? "everything, as " : arena->transfer->what_travels, obstacle);
 }
 
 static void write_report(uma_arena_t *arena, const uma_census_t *census, FILE *file)

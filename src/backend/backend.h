@@ -17,6 +17,16 @@ enum { UMA_TRACT_PAGES = UMA_HUGE_PAGE_BYTES >> UMA_PAGE_SHIFT };
 _Static_assert(UMA_TRACT_PAGES == 32, "a tract's pages fill a word");
 _Static_assert((int)UMA_HUGE_PAGE_BYTES == (int)UMA_SEGMENT_ALIGNMENT, "segments start on a tract");
 
+static inline size_t uma_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t uma_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
 typedef struct uma_mirror {
     size_t mapped_bytes; /* of each of the four mappings */
     size_t view_bytes;   /* reserved at `base`, and mapped there for the host: no less */
@@ -40,6 +50,9 @@ typedef struct uma_memory {
     /* Of `base`: 0, or a power of two up to UMA_MAX_SEGMENT_ALIGNMENT. `base` is never aligned to
      * less than UMA_SEGMENT_ALIGNMENT. Managed and pinned memory take this much extra. */
     size_t alignment;
+    /* For ARENA_INCREMENTAL, whose small pages are parked on every trip: that is fastest if the
+     * mirror's view is made of whole giant pages. */
+    bool wants_wide_view;
     bool is_awaited;               /* by a running kernel: see virtual_memory.h */
     struct uma_standbys *standbys; /* what managed memory may come from then */
     size_t managed_bytes;          /* that were allocated for it, with the padding */
@@ -57,18 +70,12 @@ typedef struct uma_memory {
 
 static inline size_t uma_alignment_of(const uma_memory_t *memory)
 {
-    return memory->alignment > UMA_SEGMENT_ALIGNMENT ? memory->alignment : UMA_SEGMENT_ALIGNMENT;
+    return uma_max(memory->alignment, UMA_SEGMENT_ALIGNMENT);
 }
 
 typedef struct uma_range {
     size_t offset, bytes;
 } uma_range_t;
-
-/* Says whether any of a range is still needed. The range may reach past the memory's end. */
-typedef struct uma_keeper {
-    bool (*keeps)(const void *context, uma_range_t range);
-    const void *context;
-} uma_keeper_t;
 
 /* What is left of CUDA when memory is released. */
 typedef enum uma_context { UMA_CONTEXT_ALIVE, UMA_CONTEXT_GONE, UMA_CONTEXT_FORKED } uma_context_t;
@@ -80,7 +87,6 @@ typedef struct uma_backend {
     bool has_two_copies;        /* so a hand-over cannot be left out */
     bool migrates;              /* the driver moves a page to the side that touches it */
     bool kernel_sanitizer_sees; /* compute-sanitizer accepts a description of its blocks */
-    const struct uma_backend *incremental_variant; /* to use under ARENA_INCREMENTAL, or NULL */
 
     /* Fills in a memory that is zero but for `gpu`, `bytes` and `alignment`. Leaves nothing behind
      * if it fails. */
@@ -103,11 +109,7 @@ typedef struct uma_backend {
     arena_status_t (*discard)(uma_memory_t *memory, size_t offset, size_t bytes);
     bool (*discard_at_once)(uma_memory_t *memory, uma_range_t range);
 
-    /* Gives back the device memory that the keeper does not need. The rest keeps its bytes, but
-     * moves to new memory first: what there is no space for stays whole, and the status says so. No
-     * kernel or copy may be using it. */
-    arena_status_t (*shrink)(uma_memory_t *memory, uma_keeper_t keeper, arena_stream_t stream);
-    /* After that, a range needs this before a kernel or a copy uses its device memory, even if it
+    /* After a trim, a range needs this before a kernel or a copy uses its device memory, even if it
      * was kept. It is cheap to repeat, and never blocks, so a kernel may be waiting for it. */
     arena_status_t (*back)(const uma_memory_t *memory, uma_range_t range);
 
@@ -122,25 +124,22 @@ typedef struct uma_backend {
      * Adds what it has set in motion to *moved. */
     arena_status_t (*move)(uma_memory_t *memory, const uma_range_t *ranges, size_t count,
                            arena_side_t to, arena_stream_t stream, size_t *moved);
-    arena_status_t (*advise)(uma_memory_t *memory, size_t offset, size_t bytes,
-                             arena_advice_t advice);
-    /* For read-mostly advice and dead data: see platform/managed_memory.h. */
-    arena_status_t (*collapse)(uma_memory_t *memory, uma_range_t range, arena_side_t keeper);
-    void (*abandon)(uma_memory_t *memory, uma_range_t range, arena_stream_t stream);
+
     /* The address at which CUDA's copies find one side's copy, whichever views are open, if that is
      * not `base`. Shortens *bytes to what one copy may cover. */
     char *(*locate)(const uma_memory_t *memory, size_t offset, size_t *bytes, arena_side_t side);
-    /* Parking makes the host's view cheap to protect, and unparking leaves it wholly open
-     * (platform/memfd.h). Parking needs it wholly open too, and may fail without harm. */
-    bool (*should_park)(const uma_memory_t *memory);
-    void (*park)(uma_memory_t *memory);
-    arena_status_t (*unpark)(uma_memory_t *memory, bool *was_parked);
     /* A backend that has this starts with the device view closed. */
     arena_status_t (*set_device_view)(uma_memory_t *memory, uma_access_t access);
 } uma_backend_t;
 
 extern const uma_backend_t uma_managed_backend, uma_mirror_backend, uma_pinned_backend,
     uma_host_backend;
+
+/* Parking makes a mirror's host view cheap to protect, and unparking leaves it wholly open
+ * (platform/memfd.h). Parking needs it wholly open too, and may fail without harm. */
+bool uma_should_park(const uma_mirror_t *mirror);
+void uma_park(uma_memory_t *memory);
+arena_status_t uma_unpark(uma_memory_t *memory);
 
 /* Tests that the mirror's two views really are separate memory at one address. */
 arena_status_t uma_mirror_self_test(const uma_gpu_t *gpu);

@@ -170,8 +170,9 @@ static int launch(const uma_tracker_t *tracker, const uma_mirror_t *mirror, aren
                              .key = tracker->key,
                              .pages = (uint32_t)(orders->end - orders->first),
                              .is_upload = changes->to == ARENA_ON_DEVICE};
-    return uma_cuda.launch(&tracker->kernel, (job.pages + PAGES_IN_A_BLOCK - 1) / PAGES_IN_A_BLOCK,
-                           UMA_SUBPAGE_KERNEL_THREADS, &job, stream);
+    return uma_driver.launch(&tracker->kernel,
+                             (job.pages + PAGES_IN_A_BLOCK - 1) / PAGES_IN_A_BLOCK,
+                             UMA_SUBPAGE_KERNEL_THREADS, &job, stream);
 }
 
 arena_status_t uma_launch_changes(const uma_tracker_t *tracker, uma_memory_t *memory,

@@ -18,8 +18,8 @@ static int send_singly(const uma_copy_queue_t *queue, size_t first, size_t end)
 static int send(uma_copy_queue_t *queue, size_t count)
 {
     const bool legacy = !queue->stream || queue->stream == UMA_LEGACY_STREAM;
-    if (count > 1 && !uma_cuda.copy_batch(queue->to, queue->from, queue->bytes, count,
-                                          legacy ? UMA_PER_THREAD_STREAM : queue->stream))
+    if (count > 1 && !uma_driver.copy_batch(queue->to, queue->from, queue->bytes, count,
+                                            legacy ? UMA_PER_THREAD_STREAM : queue->stream))
         return 0;
     return send_singly(queue, 0, count);
 }

@@ -75,27 +75,25 @@ static int set_access(const uma_memory_t *memory, backing_t *backing, view_t vie
     const bool maps = access != UMA_NO_ACCESS;
     int error = 0;
     if (backing->is_mapped[view] != maps)
-        error =
-            maps ? uma_cuda.map(address, bytes, backing->handle) : uma_cuda.unmap(address, bytes);
+        error = maps ? uma_driver.map(address, bytes, backing->handle)
+                     : uma_driver.unmap(address, bytes);
     if (error)
         return error;
     backing->is_mapped[view] = maps;
     if (maps && backing->access[view] != access)
-        error = uma_cuda.set_access(address, bytes, uma_location_of(memory->gpu, ARENA_ON_DEVICE),
-                                    access);
+        error = uma_driver.set_access(address, bytes, uma_location_of(memory->gpu, ARENA_ON_DEVICE),
+                                      access);
     if (!error)
         backing->access[view] = access;
     return error;
 }
 
-/* Nobody can repeat this, so each step gets a second try. */
 static void release_backing(const uma_memory_t *memory, backing_t *backing)
 {
     for (view_t view = AT_BASE; view < VIEWS; view++)
-        if (set_access(memory, backing, view, UMA_NO_ACCESS))
-            set_access(memory, backing, view, UMA_NO_ACCESS);
-    if (!backing->is_borrowed && uma_cuda.release_backing(backing->handle))
-        uma_cuda.release_backing(backing->handle);
+        UMA_TRY_TWICE(set_access(memory, backing, view, UMA_NO_ACCESS));
+    if (!backing->is_borrowed)
+        UMA_TRY_TWICE(uma_driver.release_backing(backing->handle));
 }
 
 /* Gives each gap among the granules a backing, and opens them all at the alias. */
@@ -107,8 +105,9 @@ static int cover(const uma_memory_t *memory, size_t granule, size_t end)
         if (!mirror->backings[granule].end) {
             const backing_t *next = find_backing(mirror, granule, end);
             backing_t made = {.first = granule, .end = next ? next->first : end};
-            error = uma_cuda.create_backing(&made.handle, length_of(&made) * mirror->granule_bytes,
-                                            uma_location_of(memory->gpu, ARENA_ON_DEVICE));
+            error =
+                uma_driver.create_backing(&made.handle, length_of(&made) * mirror->granule_bytes,
+                                          uma_location_of(memory->gpu, ARENA_ON_DEVICE));
             if (error)
                 break;
             fill_table(mirror, made.first, made.end, made);
@@ -255,14 +254,16 @@ void uma_bequeath_backings(uma_memory_t *old, uma_memory_t *heir)
         backing->is_borrowed = false;
 }
 
-arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old, bool is_wide)
+arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old)
 {
     static const char doing[] = "mapping a mirror segment";
     uma_mirror_t *mirror = &memory->mirror;
     int error = uma_mapping_granularity(memory->gpu->device, &mirror->granule_bytes);
     if (error)
         return uma_cuda_status(error, doing);
-    const size_t view_unit = is_wide ? UMA_GIANT_PAGE_BYTES : mirror->granule_bytes;
+    const size_t view_unit = memory->wants_wide_view && !memory->reservation.base
+                                 ? UMA_GIANT_PAGE_BYTES
+                                 : mirror->granule_bytes;
     const size_t alignment = uma_round_up(uma_alignment_of(memory), view_unit);
     mirror->view_bytes = uma_round_up(memory->bytes, view_unit);
     mirror->mapped_bytes = uma_round_up(memory->bytes, mirror->granule_bytes);
@@ -273,9 +274,10 @@ arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old
     if (old)
         borrow_backings(mirror, &old->mirror);
     if (!memory->reservation.base)
-        error = uma_cuda.reserve(&memory->base, mirror->view_bytes, alignment);
+        error = uma_driver.reserve(&memory->base, mirror->view_bytes, alignment);
     if (!error)
-        error = uma_cuda.reserve(&mirror->device_copy, mirror->mapped_bytes, mirror->granule_bytes);
+        error =
+            uma_driver.reserve(&mirror->device_copy, mirror->mapped_bytes, mirror->granule_bytes);
     return uma_cuda_status(error ? error : cover(memory, 0, granule_count(mirror)), doing);
 }
 
@@ -287,12 +289,12 @@ void uma_release_device_copy(uma_memory_t *memory, uma_context_t context)
         EACH_BACKING (backing, mirror)
             release_backing(memory, backing);
         /* The driver keeps its reservations blank, and may hand this one out again. */
-        if (mirror->covers_base && uma_os_blank(memory->base, mirror->view_bytes))
-            uma_os_blank(memory->base, mirror->view_bytes);
+        if (mirror->covers_base)
+            UMA_TRY_TWICE(uma_os_blank(memory->base, mirror->view_bytes));
         if (memory->base && !memory->reservation.base)
-            uma_cuda.unreserve(memory->base, mirror->view_bytes);
+            uma_driver.unreserve(memory->base, mirror->view_bytes);
         if (mirror->device_copy)
-            uma_cuda.unreserve(mirror->device_copy, mirror->mapped_bytes);
+            uma_driver.unreserve(mirror->device_copy, mirror->mapped_bytes);
     }
     free(mirror->backings);
 }

@@ -102,7 +102,7 @@ static bool should_protect(const uma_tract_watch_t *tract, arena_side_t to)
 void uma_protect_tracts(const uma_tracker_t *tracker, const uma_memory_t *memory,
                         uma_host_writes_t *writes, arena_side_t to)
 {
-    if (uma_tracking_obstacle(tracker, ARENA_ON_DEVICE))
+    if (!tracker->has_watch || tracker->fears_pins)
         return;
     if (!writes->is_watched)
         writes->is_watched =

@@ -24,9 +24,8 @@
 static void release(uma_memory_t *memory, uma_context_t context)
 {
     const uma_mirror_t *mirror = &memory->mirror;
-    if (mirror->is_late && memory->gpu->reaches_pins && context == UMA_CONTEXT_ALIVE &&
-        uma_cuda.unpin(memory->base))
-        uma_cuda.unpin(memory->base);
+    if (mirror->is_late && memory->gpu->reaches_pins && context == UMA_CONTEXT_ALIVE)
+        UMA_TRY_TWICE(uma_cuda.unpin(memory->base));
     uma_end_pins(memory, context);
     uma_release_changes(memory, context);
     /* A child has none of the mappings, and may have other memory at the alias's address. */
@@ -52,14 +51,12 @@ static int map_host_copy(uma_memory_t *memory, const uma_memory_t *old)
                                mirror->mapped_bytes);
 }
 
-typedef enum manner { PLAIN, WIDE, TRIAL } manner_t;
-
 /* `old` may be NULL, and stays as it is. CUDA does not document that its reservation holds the
  * host's addresses too. If it did not, the host's copy could land on somebody else's memory. */
-static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old, manner_t manner)
+static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old, bool is_trial)
 {
-    arena_status_t status = uma_map_device_copy(memory, old, manner == WIDE);
-    if (!status && manner == TRIAL &&
+    arena_status_t status = uma_map_device_copy(memory, old);
+    if (!status && is_trial &&
         !uma_addresses_are_reserved(memory->base, memory->mirror.mapped_bytes))
         status = uma_fail(ARENA_ERR_UNSUPPORTED,
                           "the mirror's self-test failed: this driver does not hold the host's "
@@ -77,13 +74,15 @@ static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old, 
     return status;
 }
 
-/* A wide view costs only addresses, and those may be limited too. */
-static arena_status_t map_and_replace(uma_memory_t *memory, uma_memory_t *old, manner_t manner)
+/* A wide view costs only addresses, but those may be limited too. A failure clears the wish for
+ * one. */
+static arena_status_t regrow(uma_memory_t *old, uma_memory_t *memory)
 {
     UMA_ASSERT(!old || memory->bytes > old->bytes);
-    arena_status_t status = map_copies(memory, old, manner);
-    if (manner == WIDE && status == ARENA_ERR_OUT_OF_MEMORY)
-        status = map_copies(memory, old, PLAIN);
+    const bool is_wide = memory->wants_wide_view;
+    arena_status_t status = map_copies(memory, old, false);
+    if (is_wide && status == ARENA_ERR_OUT_OF_MEMORY)
+        status = map_copies(memory, old, false);
     if (status || !old)
         return status;
     uma_bequeath_backings(old, memory);
@@ -93,22 +92,7 @@ static arena_status_t map_and_replace(uma_memory_t *memory, uma_memory_t *old, m
 
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    return map_and_replace(memory, NULL, PLAIN);
-}
-
-static arena_status_t regrow(uma_memory_t *old, uma_memory_t *larger)
-{
-    return map_and_replace(larger, old, PLAIN);
-}
-
-static arena_status_t acquire_wide(uma_memory_t *memory)
-{
-    return map_and_replace(memory, NULL, memory->reservation.base ? PLAIN : WIDE);
-}
-
-static arena_status_t regrow_wide(uma_memory_t *old, uma_memory_t *larger)
-{
-    return map_and_replace(larger, old, WIDE);
+    return regrow(NULL, memory);
 }
 
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
@@ -216,47 +200,47 @@ static char *locate(const uma_memory_t *memory, size_t offset, size_t *bytes, ar
     return mirror->memfd.alias + offset;
 }
 
-static bool should_park(const uma_memory_t *memory)
+const uma_backend_t uma_mirror_backend = {.id = ARENA_MIRROR,
+                                          .starts_zeroed = true,
+                                          .host_view_closes = true,
+                                          .has_two_copies = true,
+                                          .acquire = acquire,
+                                          .release = release,
+                                          .regrow = regrow,
+                                          .zero_device_copy = zero_device_copy,
+                                          .discard = discard,
+                                          .discard_at_once = discard_at_once,
+                                          .back = uma_back_device_copy,
+                                          .set_late = set_late,
+                                          .resident_pages = resident_pages,
+                                          .move = move,
+                                          .locate = locate,
+                                          .set_device_view = uma_set_device_access};
+
+bool uma_should_park(const uma_mirror_t *mirror)
 {
-    const uma_mirror_t *mirror = &memory->mirror;
     const size_t entries =
         mirror->view_bytes % UMA_GIANT_PAGE_BYTES ? mirror->view_bytes / UMA_HUGE_PAGE_BYTES : 0;
     return !mirror->parked_view && !mirror->cannot_park &&
            uma_count_travelled_pages(mirror, false) > UMA_PAGES_WORTH_PARKING + entries;
 }
 
-static void park(uma_memory_t *memory)
+void uma_park(uma_memory_t *memory)
 {
     uma_mirror_t *mirror = &memory->mirror;
     mirror->cannot_park =
         uma_memfd_park(memory->base, mirror->view_bytes, &mirror->parked_view) != 0;
 }
 
-static arena_status_t unpark(uma_memory_t *memory, bool *was_parked)
+arena_status_t uma_unpark(uma_memory_t *memory)
 {
     uma_mirror_t *mirror = &memory->mirror;
-    *was_parked = mirror->parked_view != NULL;
-    const int error =
-        *was_parked ? uma_memfd_unpark(memory->base, mirror->view_bytes, mirror->parked_view) : 0;
-    if (!error)
-        mirror->parked_view = NULL;
-    return uma_system_status(error, "opening the host view");
+    UMA_TRY(
+        uma_system_status(uma_memfd_unpark(memory->base, mirror->view_bytes, mirror->parked_view),
+                          "opening the host view"));
+    mirror->parked_view = NULL;
+    return ARENA_OK;
 }
-
-#define MIRROR_BACKEND                                                                             \
-    .id = ARENA_MIRROR, .starts_zeroed = true, .host_view_closes = true, .has_two_copies = true,   \
-    .release = release, .zero_device_copy = zero_device_copy, .discard = discard,                  \
-    .discard_at_once = discard_at_once, .set_late = set_late, .resident_pages = resident_pages,    \
-    .move = move, .locate = locate, .should_park = should_park, .park = park, .unpark = unpark,    \
-    .set_device_view = uma_set_device_access, .shrink = uma_shrink_device_copy,                    \
-    .back = uma_back_device_copy
-
-/* Its pages stay small, so it parks its views on every trip, and wide ones park fastest. */
-static const uma_backend_t incremental_mirror = {MIRROR_BACKEND, .acquire = acquire_wide,
-                                                 .regrow = regrow_wide};
-
-const uma_backend_t uma_mirror_backend = {MIRROR_BACKEND, .acquire = acquire, .regrow = regrow,
-                                          .incremental_variant = &incremental_mirror};
 
 /* Sends a word up through the aliases, changes the host's copy, and reads the word back through
  * the shared address. The host's copy must outlast the closing of the device view. */
@@ -305,7 +289,7 @@ arena_status_t uma_mirror_self_test(const uma_gpu_t *gpu)
     arena_status_t status = uma_cuda_status(uma_cuda.create_stream(&stream), "testing the mirror");
     if (status)
         return status;
-    status = map_copies(&memory, NULL, TRIAL);
+    status = map_copies(&memory, NULL, true);
     if (!status) {
         status = try_views(&memory, stream);
         release(&memory, UMA_CONTEXT_ALIVE);

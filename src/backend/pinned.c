@@ -1,5 +1,5 @@
 /* Host memory that kernels reach over the bus. Nothing ever moves. */
-#include "backend/one_copy.h"
+#include "backend/backend.h"
 #include "base/error.h"
 
 /* Memory for a waiting kernel comes from the calls that cannot block, if they work: they need a
@@ -15,14 +15,20 @@ static arena_status_t acquire(uma_memory_t *memory)
         memory->base = memory->awaited.address;
         return ARENA_OK;
     }
-    return uma_acquire_one_copy(memory, uma_cuda.allocate_pinned, "allocating a pinned segment");
+    /* CUDA aligns to only 256 bytes. */
+    const size_t alignment = uma_alignment_of(memory);
+    UMA_TRY(
+        uma_cuda_status(uma_cuda.allocate_pinned(&memory->allocation, memory->bytes + alignment),
+                        "allocating a pinned segment"));
+    memory->base = (char *)uma_round_up((uintptr_t)memory->allocation, alignment);
+    return ARENA_OK;
 }
 
 static void release(uma_memory_t *memory, uma_context_t context)
 {
     if (memory->reservation.base) {
-        if (context == UMA_CONTEXT_ALIVE && uma_cuda.unpin(memory->base))
-            uma_cuda.unpin(memory->base);
+        if (context == UMA_CONTEXT_ALIVE)
+            UMA_TRY_TWICE(uma_cuda.unpin(memory->base));
     } else if (memory->awaited.address && context != UMA_CONTEXT_FORKED)
         uma_unmap_virtual_memory(&memory->awaited);
     else if (context == UMA_CONTEXT_ALIVE)

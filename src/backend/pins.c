@@ -357,13 +357,11 @@ int uma_start_pins(uma_memory_t *memory, const uma_memory_t *old)
     return 0;
 }
 
-/* Nobody can repeat this, so a pin that will not go gets a second try. */
 void uma_end_pins(uma_memory_t *memory, uma_context_t context)
 {
     uma_mirror_t *mirror = &memory->mirror;
     const size_t end = context == UMA_CONTEXT_ALIVE && mirror->tracts ? page_count(mirror) : 0;
     for (size_t page = 0; (page = find(mirror->tracts, PIN_STARTS, true, page, end)) < end; page++)
-        if (unpin(mirror, page, page + 1))
-            unpin(mirror, page, page + 1);
+        UMA_TRY_TWICE(unpin(mirror, page, page + 1));
     free(mirror->tracts);
 }

@@ -18,7 +18,7 @@ arena_status_t uma_reserve_at(uma_reservation_t *reservation, const uma_gpu_t *g
                                        .is_cudas = gpu->device >= 0};
     const arena_status_t status =
         reservation->is_cudas
-            ? uma_cuda_status(uma_cuda.reserve(&reservation->base, reservation->bytes, 0), doing)
+            ? uma_cuda_status(uma_driver.reserve(&reservation->base, reservation->bytes, 0), doing)
             : uma_system_status(uma_os_reserve_near(&reservation->base, reservation->bytes), doing);
     *is_taken = !status && (uintptr_t)reservation->base != address;
     if (!*is_taken)
@@ -76,20 +76,19 @@ arena_status_t uma_map_device_memory(uma_reservation_t *reservation, const uma_g
     return uma_cuda_status(error, "placing the kernels' state");
 }
 
-/* Nobody can repeat this, so the steps that would leave memory in use get a second try. */
 void uma_release_reservation(uma_reservation_t *reservation, bool is_forked)
 {
     char *const base = reservation->base;
     if (base && !reservation->is_cudas) {
         uma_os_unmap(base, reservation->bytes);
     } else if (base && !is_forked) {
-        if (reservation->device_bytes && uma_cuda.unmap(base, reservation->device_bytes))
-            uma_cuda.unmap(base, reservation->device_bytes);
+        if (reservation->device_bytes)
+            UMA_TRY_TWICE(uma_driver.unmap(base, reservation->device_bytes));
         uma_os_unmap(reservation->memfd.alias, reservation->bytes);
         /* The driver keeps its reservations blank, and may hand this one out again. */
-        if (reservation->memfd.capacity && uma_os_blank(base, reservation->bytes))
-            uma_os_blank(base, reservation->bytes);
-        uma_cuda.unreserve(base, reservation->bytes);
+        if (reservation->memfd.capacity)
+            UMA_TRY_TWICE(uma_os_blank(base, reservation->bytes));
+        uma_driver.unreserve(base, reservation->bytes);
     }
     *reservation = (uma_reservation_t){0};
 }

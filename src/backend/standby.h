@@ -3,27 +3,28 @@
  * for that very kernel, and may block while child kernels run. Until it is touched a standby is
  * only addresses, but some GPU quotas charge for all of it.
  *
- * These functions need no lock. Sizes are those of the segment that a standby can hold; each takes
- * UMA_SEGMENT_ALIGNMENT more, which the budgets include. */
+ * The arena's lock guards them, and is released inside the CUDA calls. Sizes are those of the
+ * segment that a standby can hold; each takes UMA_SEGMENT_ALIGNMENT more, which the budgets
+ * include. */
 #ifndef UMA_BACKEND_STANDBY_H
 #define UMA_BACKEND_STANDBY_H
-
-#include <stdatomic.h>
 
 #include "backend/backend.h"
 
 enum { UMA_MAX_STANDBYS = 8 };
 
 typedef struct uma_standby {
-    /* 0 in an empty slot. A thread may change the slot once it has swapped this for a marker. */
-    atomic_size_t bytes;
+    size_t bytes;
     void *allocation;
-    atomic_bool prefers_device;
+    bool prefers_device;
 } uma_standby_t;
 
 typedef struct uma_standbys {
-    uma_standby_t slots[UMA_MAX_STANDBYS];
+    uma_standby_t sorted[UMA_MAX_STANDBYS]; /* the largest first */
+    size_t count;
 } uma_standbys_t;
+
+/* These two need the arena's call lock too, so nothing else adds a standby meanwhile. */
 
 /* Tops them up for kernels that hold `kernel_bytes` now, as far as `budget` and CUDA allow. It
  * makes none under a limit on addresses, and releases none. */
@@ -35,9 +36,6 @@ void uma_advise_standbys(uma_standbys_t *standbys, int device);
 
 /* Of them all, with their padding. */
 size_t uma_standby_bytes(const uma_standbys_t *standbys);
-
-/* Its size, or 0. */
-size_t uma_largest_standby(const uma_standbys_t *standbys);
 
 /* The smallest that holds *bytes, which becomes its size; or NULL. It makes no CUDA call. */
 void *uma_take_standby(uma_standbys_t *standbys, size_t *bytes);

@@ -37,7 +37,7 @@ static int load_kernel(uma_tracker_t *tracker, const char *text, const char *key
                        arena_stream_t stream)
 {
     void *device_key = NULL;
-    int error = uma_cuda.load_kernel(&tracker->kernel, text, UMA_SUBPAGE_KERNEL_NAME);
+    int error = uma_driver.load_kernel(&tracker->kernel, text, UMA_SUBPAGE_KERNEL_NAME);
     if (!error)
         error = uma_cuda.allocate(&device_key, UMA_SUBPAGE_KEY_BYTES);
     if (error)
@@ -83,16 +83,16 @@ void uma_stop_tracker(uma_tracker_t *tracker, uma_context_t context)
     if (tracker->key)
         uma_cuda.release(tracker->key);
     if (tracker->kernel.module)
-        uma_cuda.unload_kernel(&tracker->kernel);
+        uma_driver.unload_kernel(&tracker->kernel);
 }
 
 const char *uma_tracking_obstacle(const uma_tracker_t *tracker, arena_side_t to)
 {
     if (to == ARENA_ON_HOST)
-        return tracker->has_kernel ? NULL : tracker->why_no_kernel;
+        return tracker->has_kernel ? "" : tracker->why_no_kernel;
     if (!tracker->has_watch)
         return tracker->why_no_watch;
     return tracker->fears_pins ? "the process has pinned memory for RDMA, io_uring or the like, "
                                  "whose writes cannot be tracked"
-                               : NULL;
+                               : "";
 }

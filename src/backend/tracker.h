@@ -24,7 +24,8 @@ void uma_start_tracker(uma_tracker_t *tracker, const uma_gpu_t *gpu, arena_strea
 /* A zeroed tracker is harmless. */
 void uma_stop_tracker(uma_tracker_t *tracker, uma_context_t context);
 
-/* Why everything travels in that direction, or NULL. */
+/* Why everything travels in that direction. It is empty if there is no obstacle, and for a zeroed
+ * tracker. */
 const char *uma_tracking_obstacle(const uma_tracker_t *tracker, arena_side_t to);
 
 #endif

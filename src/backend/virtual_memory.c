@@ -8,28 +8,27 @@ int uma_back_virtual_memory(const uma_virtual_memory_t *memory, const uma_gpu_t 
                             arena_side_t side)
 {
     unsigned long long backing = 0;
-    int error = uma_cuda.create_backing(&backing, memory->bytes, uma_location_of(gpu, side));
+    int error = uma_driver.create_backing(&backing, memory->bytes, uma_location_of(gpu, side));
     if (error)
         return error;
-    error = uma_cuda.map(memory->address, memory->bytes, backing);
+    error = uma_driver.map(memory->address, memory->bytes, backing);
     /* The mapping keeps it alive. */
-    if (uma_cuda.release_backing(backing))
-        uma_cuda.release_backing(backing);
+    UMA_TRY_TWICE(uma_driver.release_backing(backing));
     if (error)
         return error;
-    error = uma_cuda.set_access(memory->address, memory->bytes,
-                                uma_location_of(gpu, ARENA_ON_DEVICE), UMA_FULL_ACCESS);
+    error = uma_driver.set_access(memory->address, memory->bytes,
+                                  uma_location_of(gpu, ARENA_ON_DEVICE), UMA_FULL_ACCESS);
     if (!error && side == ARENA_ON_HOST)
-        error = uma_cuda.set_access(memory->address, memory->bytes, uma_location_of(gpu, side),
-                                    UMA_FULL_ACCESS);
+        error = uma_driver.set_access(memory->address, memory->bytes, uma_location_of(gpu, side),
+                                      UMA_FULL_ACCESS);
     if (error)
-        uma_cuda.unmap(memory->address, memory->bytes);
+        uma_driver.unmap(memory->address, memory->bytes);
     return error;
 }
 
 int uma_mapping_granularity(int device, size_t *bytes)
 {
-    const int error = uma_cuda.granularity(device, bytes);
+    const int error = uma_driver.granularity(device, bytes);
     if (!error && *bytes < UMA_SEGMENT_ALIGNMENT)
         *bytes = UMA_SEGMENT_ALIGNMENT;
     return error;
@@ -43,12 +42,12 @@ int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma
     if (error)
         return error;
     uma_virtual_memory_t made = {.bytes = uma_round_up(bytes, granularity)};
-    error = uma_cuda.reserve(&made.address, made.bytes, granularity);
+    error = uma_driver.reserve(&made.address, made.bytes, granularity);
     if (error)
         return error;
     error = uma_back_virtual_memory(&made, gpu, side);
     if (error)
-        uma_cuda.unreserve(made.address, made.bytes);
+        uma_driver.unreserve(made.address, made.bytes);
     else
         *memory = made;
     return error;
@@ -56,7 +55,6 @@ int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma
 
 void uma_unmap_virtual_memory(const uma_virtual_memory_t *memory)
 {
-    if (uma_cuda.unmap(memory->address, memory->bytes))
-        uma_cuda.unmap(memory->address, memory->bytes);
-    uma_cuda.unreserve(memory->address, memory->bytes);
+    UMA_TRY_TWICE(uma_driver.unmap(memory->address, memory->bytes));
+    uma_driver.unreserve(memory->address, memory->bytes);
 }

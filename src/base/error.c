@@ -12,7 +12,7 @@
 static _Thread_local char recorded[UMA_MESSAGE_BYTES], published[UMA_MESSAGE_BYTES];
 static _Thread_local int recorded_errno; /* or 0 for the one that goes with the status */
 
-static uma_mutex_t handler_lock = UMA_MUTEX(UMA_HANDLER_RANK);
+/* Under the lock of UMA_HANDLER_RANK. */
 static arena_error_handler_t handler;
 static void *handler_context;
 
@@ -136,23 +136,13 @@ void *uma_null_because(arena_status_t status)
     return NULL;
 }
 
-void uma_error_lock(void)
-{
-    uma_mutex_lock(&handler_lock);
-}
-
-void uma_error_unlock(void)
-{
-    uma_mutex_unlock(&handler_lock);
-}
-
 void uma_raise(arena_status_t status, const char *text)
 {
     UMA_ASSERT_NO_LOCK();
-    uma_error_lock();
+    uma_lock_process(UMA_HANDLER_RANK);
     const arena_error_handler_t call = handler;
     void *const context = handler_context;
-    uma_error_unlock();
+    uma_unlock_process(UMA_HANDLER_RANK);
 
     /* The handler's own calls may fail, so it gets a copy. */
     const uma_failure_t failure =
@@ -167,10 +157,10 @@ void uma_raise(arena_status_t status, const char *text)
 
 arena_status_t arena_set_error_handler(arena_error_handler_t new_handler, void *context)
 {
-    uma_error_lock();
+    uma_lock_process(UMA_HANDLER_RANK);
     handler = new_handler;
     handler_context = context;
-    uma_error_unlock();
+    uma_unlock_process(UMA_HANDLER_RANK);
     return ARENA_OK;
 }
 

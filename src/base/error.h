@@ -9,6 +9,7 @@
 #include <umarena/arena.h>
 
 #include "base/text.h"
+#include "platform/try.h"
 
 enum { UMA_MESSAGE_BYTES = 512 };
 
@@ -55,8 +56,5 @@ void *uma_null_because(arena_status_t status);
 
 /* Publishes a mistake and calls the handler. No lock may be held. */
 void uma_raise(arena_status_t status, const char *text);
-
-void uma_error_lock(void);
-void uma_error_unlock(void);
 
 #endif

@@ -86,4 +86,8 @@ static inline void uma_mutex_unlock(uma_mutex_t *mutex)
     pthread_mutex_unlock(&mutex->native);
 }
 
+/* The ranks that are not an arena's or a shard's have one lock each, for the whole process. */
+void uma_lock_process(uma_rank_t rank);
+void uma_unlock_process(uma_rank_t rank);
+
 #endif

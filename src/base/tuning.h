@@ -102,8 +102,6 @@ enum {
     UMA_PAGES_ALWAYS_LISTED = 256,
     /* With the segments' tables, this keeps the GPU's bookkeeping under 2%. */
     UMA_DIRECTORY_BYTES_PER_PAGE = UMA_PAGE_BYTES / 100,
-    /* Below this size, 5 MiB, one call that clears the whole directory is quicker than several. */
-    UMA_SMALLEST_SHIFT_CLEARED_BY_CLASS = 14,
     /* Rebuilding the directory visits every page, so it waits until one in so many is stale. */
     UMA_PAGES_PER_STALE_PAGE = 8,
     /* Each size class can leave a page unfinished on each stripe, so a stripe needs about three for

@@ -47,6 +47,8 @@ typedef struct uma_segment {
     size_t bookkeeping_bytes; /* one lazy mapping holds this struct and all that follows */
     uint64_t (*sets)[UMA_SETS];
     uma_promises_t *promises; /* for each page */
+    uma_range_t
+        *ranges; /* where a mirror lists a transfer's: at most one for every other subpage */
 
     struct uma_span_copy *gpu; /* gpu/state.h; NULL on the host backend */
     struct uma_page *pages;    /* pages/extent_lists.h */
@@ -153,16 +155,6 @@ static inline bool uma_is_on_trip(const uma_arena_t *arena)
 static inline bool uma_kernels_may_run(const uma_arena_t *arena)
 {
     return arena->owner != ARENA_ON_HOST || arena->bare_launches;
-}
-
-static inline size_t uma_min(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline size_t uma_max(size_t a, size_t b)
-{
-    return a > b ? a : b;
 }
 
 #endif

@@ -2,21 +2,10 @@
 
 enum { BUCKET_BITS = 10, BUCKETS = 1 << BUCKET_BITS };
 
-static uma_mutex_t lock = UMA_MUTEX(UMA_REGISTRY_RANK);
 static uma_arena_t *buckets[BUCKETS];
 
 arena_t *_Atomic uma_default_arena;
 _Thread_local arena_t *uma_used_arena;
-
-void uma_registry_lock(void)
-{
-    uma_mutex_lock(&lock);
-}
-
-void uma_registry_unlock(void)
-{
-    uma_mutex_unlock(&lock);
-}
 
 static uint32_t bucket_of(const arena_t *handle)
 {
@@ -46,7 +35,7 @@ static uint32_t unused_id(uint32_t bucket)
 
 bool uma_register(uma_arena_t *arena, arena_t *handle)
 {
-    uma_registry_lock();
+    uma_lock_process(UMA_REGISTRY_RANK);
     uma_arena_t **link = link_to(handle);
     const bool is_free = !*link;
     if (is_free) {
@@ -54,22 +43,22 @@ bool uma_register(uma_arena_t *arena, arena_t *handle)
         arena->handle = handle;
         *link = arena;
     }
-    uma_registry_unlock();
+    uma_unlock_process(UMA_REGISTRY_RANK);
     return is_free;
 }
 
 void uma_unregister(const uma_arena_t *arena)
 {
-    uma_registry_lock();
+    uma_lock_process(UMA_REGISTRY_RANK);
     *link_to(arena->handle) = arena->next_in_bucket;
-    uma_registry_unlock();
+    uma_unlock_process(UMA_REGISTRY_RANK);
 }
 
 uma_arena_t *uma_find_arena(const arena_t *handle, const char *function)
 {
-    uma_registry_lock();
+    uma_lock_process(UMA_REGISTRY_RANK);
     uma_arena_t *arena = *link_to(handle);
-    uma_registry_unlock();
+    uma_unlock_process(UMA_REGISTRY_RANK);
     if (!handle)
         uma_fail(ARENA_ERR_INVALID, "%s() got a NULL arena: check what arena_create() returned",
                  function);

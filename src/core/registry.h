@@ -24,9 +24,7 @@ bool uma_stop_using(const arena_t *arena);
 /* In a forked child: if this was the default arena, the next use makes another. */
 void uma_forget_default(const arena_t *arena);
 
-/* Around fork(). uma_each_arena needs this lock held. */
-void uma_registry_lock(void);
-void uma_registry_unlock(void);
+/* Needs the lock of UMA_REGISTRY_RANK, which the other functions take themselves. */
 void uma_each_arena(void (*visit)(uma_arena_t *arena));
 
 #endif

@@ -45,7 +45,6 @@ static int replace(uma_directory_t *directory, uint32_t shift)
     directory->entries = entries;
     directory->shift = shift;
     directory->stale_pages = UMA_ALL_STALE;
-    directory->named_classes = UMA_ALL_CLASSES;
     return 0;
 }
 
@@ -159,22 +158,6 @@ static void each_small_page(const uma_arena_t *arena, plan_t *plan,
     }
 }
 
-/* Clearing all of a large directory would push the next kernel's data out of the GPU's cache, so
- * only the classes in use are cleared. That misses the entry of a page which changed its class
- * during a launch, but a stale entry does no harm. */
-static int clear(const uma_directory_t *directory, arena_stream_t stream)
-{
-    const uint32_t shift = directory->shift;
-    if (shift < UMA_SMALLEST_SHIFT_CLEARED_BY_CLASS || directory->named_classes == UMA_ALL_CLASSES)
-        return uma_cuda.zero(directory->entries, bytes_for(shift), stream);
-    int error = uma_cuda.zero(directory->entries + ((size_t)UMA_CLASSES << shift),
-                              uma_batch_count(shift) * sizeof(uma_batch_t), stream);
-    for (uint64_t rest = directory->named_classes; !error && rest; rest &= rest - 1)
-        error = uma_cuda.zero(directory->entries + ((size_t)__builtin_ctzll(rest) << shift),
-                              sizeof(uint64_t) << shift, stream);
-    return error;
-}
-
 arena_status_t uma_build_directory(uma_arena_t *arena, uint32_t stripe_mask)
 {
     uma_directory_t *directory = &arena->gpu->kernels.directory;
@@ -193,16 +176,12 @@ arena_status_t uma_build_directory(uma_arena_t *arena, uint32_t stripe_mask)
         plan.entries[i] = memory + start;
     each_small_page(arena, &plan, place_page);
 
-    int error = clear(directory, stream);
-    uint64_t classes = 0;
+    int error = uma_cuda.zero(directory->entries, bytes_for(plan.shift), stream);
     for (size_t i = 0; !error && i < UMA_CLASSES; i++)
-        if (plan.lengths[i]) {
-            classes |= (uint64_t)1 << i;
+        if (plan.lengths[i])
             error = uma_cuda.copy(directory->entries + (i << plan.shift), plan.entries[i],
                                   plan.lengths[i] * sizeof *memory, UMA_UPLOAD, stream);
-        }
     const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, sending));
-    directory->named_classes = status ? UMA_ALL_CLASSES : classes;
     free(memory);
     return status;
 }

@@ -52,7 +52,7 @@ arena_status_t uma_kernels_create(uma_arena_t *arena)
     int error = uma_cuda.allocate(&device, allocation_bytes(kernels));
     if (!error) {
         kernels->allocation = device;
-        error = uma_cuda.identify(device, &identity);
+        error = uma_driver.identify(device, &identity);
     }
     if (!error) {
         kernels->identity = identity;
@@ -70,9 +70,8 @@ void uma_kernels_destroy(uma_arena_t *arena, uma_context_t context)
     const uma_kernels_t *kernels = &arena->gpu->kernels;
     if (context == UMA_CONTEXT_ALIVE) {
         uma_destroy_directory(arena);
-        /* CUDA would refuse to pin the address's next user, so this gets a second try. */
-        if (kernels->device_mailbox && uma_cuda.unpin(kernels->mailbox))
-            uma_cuda.unpin(kernels->mailbox);
+        if (kernels->device_mailbox)
+            UMA_TRY_TWICE(uma_cuda.unpin(kernels->mailbox));
         if (kernels->counters)
             uma_cuda.release_pinned(kernels->counters);
         if (kernels->allocation)

@@ -16,24 +16,13 @@ typedef struct arenas {
     bool was_named;    /* so that NULL touches no GPU that the program has not */
 } arenas_t;
 
-/* Guards all below, and the library's fields of each file. It is held while a variable is written,
- * so the last write is of the latest value. */
-static uma_mutex_t lock = UMA_MUTEX(UMA_KERNEL_FILES_RANK);
+/* The lock of UMA_KERNEL_FILES_RANK guards all below, and the library's fields of each file. It is
+ * held while a variable is written, so the last write is of the latest value. */
 static uma_kernel_file_t *files;
 static arenas_t gpus[MAX_GPUS];
 
 static const char telling[] = "giving kernels' malloc its arena";
 static const char copying[] = "copying C globals to the GPU";
-
-void uma_kernel_files_lock(void)
-{
-    uma_mutex_lock(&lock);
-}
-
-void uma_kernel_files_unlock(void)
-{
-    uma_mutex_unlock(&lock);
-}
 
 static size_t bit_of(int device)
 {
@@ -88,7 +77,7 @@ static int tell(uma_kernel_file_t *file, int device)
     void *variable = NULL;
     const bool must_wait = file->stale_gpus & bit_of(device);
     file->visitors++;
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     UMA_ASSERT_NO_LOCK();
     uma_cuda_scope_t scope;
     int error = uma_cuda.enter(&scope, device);
@@ -97,7 +86,7 @@ static int tell(uma_kernel_file_t *file, int device)
     /* A kernel that was launched earlier keeps the globals of its own hand-over. */
     if (!error && must_wait)
         error = uma_cuda.wait_for_device();
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     file->visitors--;
 
     const arena_t *handle = arena_on(device);
@@ -144,13 +133,13 @@ static arena_status_t wait_for_kernels(int device)
 {
     if (!some_file_holds_a_handle() || !arena_on(device))
         return ARENA_OK;
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     uma_cuda_scope_t scope;
     int error = uma_cuda.enter(&scope, device);
     if (!error)
         error = uma_cuda.wait_for_device();
     uma_cuda.leave(&scope);
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     const arena_status_t status = uma_cuda_status(error, telling);
     if (status != ARENA_ERR_CAPTURING)
         return status;
@@ -217,23 +206,23 @@ arena_status_t uma_name_kernels_arena(arena_t *arena, int device)
                         "kernels' malloc serves the first %d GPUs: choose them with "
                         "CUDA_VISIBLE_DEVICES",
                         MAX_GPUS);
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     arena_status_t status = name(arena, device);
     /* On managed memory no hand-over need follow. */
     if (!status)
         status = copy_globals(device);
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     return status;
 }
 
 arena_status_t uma_unname_kernels_arenas(void)
 {
     arena_status_t status = ARENA_OK;
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     for (int device = 0; device < MAX_GPUS && !status; device++)
         if (gpus[device].was_named)
             status = name(NULL, device);
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     return status;
 }
 
@@ -242,14 +231,14 @@ void uma_withdraw_from_kernel_files(const arena_t *arena, int device)
 {
     if (device < 0 || device >= MAX_GPUS)
         return;
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     if (gpus[device].named == arena && name(NULL, device) && name(NULL, device))
         set_arena(&gpus[device].named, NULL, device);
     /* The arena may have been lost in a device reset, which also clears the copies of globals. */
     for (uma_kernel_file_t *file = files; file; file = file->next)
         if (!holds_handle(file))
             file->told_gpus &= ~bit_of(device);
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
 }
 
 arena_status_t uma_update_kernel_files(arena_t *arena)
@@ -259,22 +248,22 @@ arena_status_t uma_update_kernel_files(arena_t *arena)
     const int device = state && uma_has_gpu(state) ? state->choice.gpu.device : -1;
     if (device < 0 || device >= MAX_GPUS)
         return ARENA_OK;
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     if (arena == uma_default_arena)
         set_arena(&gpus[device].fallback, arena, device);
     arena_status_t status = arena_on(device) == arena ? tell_all(device) : ARENA_OK;
     if (!status)
         status = copy_globals(device);
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     return status;
 }
 
 bool uma_kernel_files_lack_an_arena(int device)
 {
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     const bool lack =
         some_file_holds_a_handle() && (device < 0 || device >= MAX_GPUS || !arena_on(device));
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
     return lack;
 }
 
@@ -284,23 +273,23 @@ bool uma_kernel_files_lack_an_arena(int device)
  * loader's lock. A change meanwhile would have passed it over, so it is told again later. */
 void uma_add_kernel_file(uma_kernel_file_t *file)
 {
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     for (int device = 0; device < MAX_GPUS; device++)
         if (arena_on(device) && (holds_handle(file) || take_snapshot(file)))
             tell(file, device);
     file->told_gpus = 0;
     file->next = files;
     files = file;
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
 }
 
 void uma_remove_kernel_file(uma_kernel_file_t *file)
 {
-    uma_kernel_files_lock();
+    uma_lock_process(UMA_KERNEL_FILES_RANK);
     while (file->visitors) {
-        uma_kernel_files_unlock();
+        uma_unlock_process(UMA_KERNEL_FILES_RANK);
         sched_yield();
-        uma_kernel_files_lock();
+        uma_lock_process(UMA_KERNEL_FILES_RANK);
     }
     uma_kernel_file_t **link = &files;
     while (*link != file)
@@ -308,7 +297,7 @@ void uma_remove_kernel_file(uma_kernel_file_t *file)
     *link = file->next;
     free(file->snapshot);
     file->snapshot = NULL;
-    uma_kernel_files_unlock();
+    uma_unlock_process(UMA_KERNEL_FILES_RANK);
 }
 
 void uma_kernel_files_forget(void)

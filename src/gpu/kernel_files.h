@@ -32,9 +32,7 @@ arena_status_t uma_update_kernel_files(arena_t *arena);
  * held. */
 bool uma_kernel_files_lack_an_arena(int device);
 
-/* Around fork(). The child forgets the arenas, with the lock held. */
-void uma_kernel_files_lock(void);
-void uma_kernel_files_unlock(void);
+/* The child of a fork forgets the arenas, with the lock held. */
 void uma_kernel_files_forget(void);
 
 #endif

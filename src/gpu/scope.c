@@ -18,7 +18,7 @@ static int enter(const uma_arena_t *arena, uma_gpu_scope_t *scope, bool *was_res
     scope->entered = true;
     int error = uma_cuda.enter(&scope->cuda, arena->choice.gpu.device);
     if (!error && kernels->identity)
-        error = uma_cuda.identify(kernels->allocation, &identity);
+        error = uma_driver.identify(kernels->allocation, &identity);
     *was_reset = !error && identity != kernels->identity;
     return error;
 }
@@ -26,13 +26,13 @@ static int enter(const uma_arena_t *arena, uma_gpu_scope_t *scope, bool *was_res
 bool uma_gpu_is_current(const uma_arena_t *arena)
 {
     const void *context = NULL;
-    return !uma_cuda.current_context(&context) && context == arena->choice.gpu.primary_context;
+    return !uma_driver.current_context(&context) && context == arena->choice.gpu.primary_context;
 }
 
 bool uma_gpu_was_reset(const uma_arena_t *arena)
 {
     unsigned long long identity = 0;
-    return uma_cuda.identify(arena->gpu->kernels.allocation, &identity) ||
+    return uma_driver.identify(arena->gpu->kernels.allocation, &identity) ||
            identity != arena->gpu->kernels.identity;
 }
 
@@ -45,7 +45,7 @@ arena_status_t uma_gpu_enter(uma_arena_t *arena, uma_gpu_scope_t *scope)
     const void *context = NULL;
     int error = enter(arena, scope, &was_reset);
     if (!error)
-        error = uma_cuda.current_context(&context);
+        error = uma_driver.current_context(&context);
     if (!was_reset && context && context != arena->choice.gpu.primary_context)
         return uma_fail(
             ARENA_ERR_UNSUPPORTED,

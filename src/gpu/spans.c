@@ -27,10 +27,10 @@ size_t uma_span_copy_bytes(size_t pages)
     return sizeof(uma_span_copy_t) + offsets_for(pages).end;
 }
 
-void uma_place_span_copy(uma_segment_t *segment, void *memory)
+void uma_start_span_copy(uma_segment_t *segment)
 {
     const offsets_t offsets = offsets_for(segment->page_count);
-    uma_span_copy_t *copy = segment->gpu = memory;
+    uma_span_copy_t *copy = segment->gpu;
     char *tables = (char *)(copy + 1);
     copy->summaries = (void *)tables;
     copy->changed = (void *)(tables + offsets.changed);
@@ -195,15 +195,6 @@ arena_status_t uma_withdraw_span(uma_segment_t *segment)
     return uma_cuda_status(error, "releasing a segment");
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes it */
-static void raise_to(size_t *bound, size_t least)
-{
-    size_t seen = __atomic_load_n(bound, __ATOMIC_RELAXED);
-    while (seen < least && !__atomic_compare_exchange_n(bound, &seen, least, true, __ATOMIC_RELAXED,
-                                                        __ATOMIC_RELAXED))
-        continue;
-}
-
 void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state)
 {
     uma_span_copy_t *copy = segment->gpu;
@@ -211,8 +202,9 @@ void uma_publish_shape(uma_segment_t *segment, size_t page, uint64_t state)
     if (!copy || copy->shapes[page] == shape)
         return;
     __atomic_store_n(&copy->shapes[page], shape, __ATOMIC_RELAXED);
-    raise_to(&copy->stale_shapes_from_end, segment->page_count - page);
-    raise_to(&copy->stale_shapes_end, page + 1);
+    /* Every thread shares this line, so it is written only for a change. */
+    if (!atomic_load_explicit(&copy->has_stale_shapes, memory_order_relaxed))
+        atomic_store_explicit(&copy->has_stale_shapes, true, memory_order_relaxed);
 }
 
 arena_status_t uma_send_shapes(uma_extent_t pages, arena_stream_t stream)
@@ -230,16 +222,10 @@ arena_status_t uma_send_shapes(uma_extent_t pages, arena_stream_t stream)
 arena_status_t uma_send_stale_shapes(uma_arena_t *arena, arena_stream_t stream)
 {
     UMA_EACH_SEGMENT (whole, arena) {
-        uma_span_copy_t *copy = whole.segment->gpu;
-        if (!copy || !copy->stale_shapes_end)
+        if (!whole.segment->gpu || !whole.segment->gpu->has_stale_shapes)
             continue;
-        const arena_status_t status =
-            uma_send_shapes((uma_extent_t){whole.segment, whole.end - copy->stale_shapes_from_end,
-                                           copy->stale_shapes_end},
-                            stream);
-        if (status)
-            return status;
-        copy->stale_shapes_from_end = copy->stale_shapes_end = 0;
+        UMA_TRY(uma_send_shapes(whole, stream));
+        whole.segment->gpu->has_stale_shapes = false;
     }
     return ARENA_OK;
 }

@@ -7,7 +7,7 @@
 
 /* The host's copy lies in the segment's bookkeeping, which starts zeroed. */
 size_t uma_span_copy_bytes(size_t pages);
-void uma_place_span_copy(uma_segment_t *segment, void *memory);
+void uma_start_span_copy(uma_segment_t *segment);
 
 /* Allocates the tables and numbers the pages, without any work on the GPU. One of the next two must
  * follow before any other thread can add a segment. */

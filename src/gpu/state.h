@@ -18,10 +18,9 @@ typedef struct uma_span_copy {
     uint64_t *changed;
     uma_record_t *records;
     /* The shapes of the host's pages, for kernels: in pinned memory that they read directly, or in
-     * plain memory, whose stale part is uploaded at hand-over. */
+     * plain memory, which a hand-over uploads if it has changed. */
     uint32_t *shapes;
-    /* Counted from the last page and from the first, so that both only rise and start at 0. */
-    size_t stale_shapes_from_end, stale_shapes_end;
+    atomic_bool has_stale_shapes;
     size_t stale_groups_first, stale_groups_end; /* whose summaries differ on the device */
     /* Of a segment that was made for a waiting kernel: the number of the grant with which that
      * kernel clears its tables. They hold garbage if it gave up first. 0 once they are known to be
@@ -38,8 +37,7 @@ typedef struct uma_span_copy {
 typedef struct uma_directory {
     uint64_t *entries; /* on the device */
     uint32_t shift;
-    size_t stale_pages;     /* that have left their rows, or gained space, since it was built */
-    uint64_t named_classes; /* a bit for each size class that may have entries */
+    size_t stale_pages; /* that have left their rows, or gained space, since it was built */
     /* cudaFree may wait for the whole GPU, so outgrown ones stay until a trim. */
     void *retired[32];
     size_t retired_count, retired_bytes;

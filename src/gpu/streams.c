@@ -78,7 +78,7 @@ int uma_identify_stream(arena_stream_t stream, unsigned long long *identity)
      */
     *identity = stream == UMA_PER_THREAD_STREAM ? 2 * thread_number() + 1
                                                 : (uintptr_t)(stream ? stream : UMA_LEGACY_STREAM);
-    return uma_cuda.identify_stream(stream, identity);
+    return uma_driver.identify_stream(stream, identity);
 }
 
 /* Its place among the uses, or else their number. */

@@ -143,13 +143,11 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, s
         whole.segment->gpu->is_named |= survey.pages[whole.segment->slot] != 0;
 
     const uint32_t stripe_mask = uma_stripes_for(wanted_room) - 1;
+    /* A segment with none of the kernels' pages may be released next, so no entry may point into
+     * its tables. */
     const bool builds =
         survey.names_an_unused_segment || stripe_mask != kernels->image->stripes[0].stripe_mask ||
         kernels->directory.stale_pages * UMA_PAGES_PER_STALE_PAGE > survey.used_pages;
-    /* A segment with none of the kernels' pages may be released next, so every entry that could
-     * point into its tables must be cleared. */
-    if (survey.names_an_unused_segment)
-        kernels->directory.named_classes = UMA_ALL_CLASSES;
     if (builds) {
         kernels->directory.stale_pages = UMA_ALL_STALE;
         status = uma_build_directory(arena, stripe_mask);

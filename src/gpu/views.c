@@ -20,25 +20,19 @@ static int protect(uma_extent_t pages, uma_access_t access)
     return error;
 }
 
-/* A whole segment of small pages closes faster with its page tables moved aside. */
-static arena_status_t close_by_parking(uma_extent_t whole)
+/* A mirror's segment of small pages closes faster with its page tables moved aside. */
+static arena_status_t park_or_unpark(uma_extent_t whole, uma_access_t access)
 {
-    const uma_backend_t *backend = whole.segment->arena->backend;
-    if (!backend->should_park(&whole.segment->memory) ||
+    uma_memory_t *memory = &whole.segment->memory;
+    if (access != UMA_NO_ACCESS && memory->mirror.parked_view) {
+        UMA_TRY(uma_unpark(memory));
+        uma_remove_from_sets(whole, RESTRICTED);
+    }
+    if (access != UMA_NO_ACCESS || !uma_should_park(&memory->mirror) ||
         (uma_in_sets(whole, RESTRICTED) && protect(whole, UMA_FULL_ACCESS)))
         return ARENA_OK;
-    backend->park(&whole.segment->memory);
+    uma_park(memory);
     return uma_system_status(protect(whole, UMA_NO_ACCESS), "closing the host view");
-}
-
-static arena_status_t unpark(uma_extent_t whole)
-{
-    bool was_parked = false;
-    const arena_status_t status =
-        whole.segment->arena->backend->unpark(&whole.segment->memory, &was_parked);
-    if (!status && was_parked)
-        uma_remove_from_sets(whole, RESTRICTED);
-    return status;
 }
 
 /* Protection costs time for each resident page, so holes are left open and the room closed. */
@@ -53,15 +47,9 @@ static arena_status_t set_host_view(uma_arena_t *arena, uma_access_t access)
     if (arena->gpu->tracker.has_watch)
         uma_expect_moves(&arena->gpu->tracker.watch);
 
-    for (uma_extent_t whole = {0};
-         arena->backend->park &&
-         uma_next_extent(arena, (uma_filter_t){.none = UMA_IN_LATE_SEGMENT}, &whole);) {
-        const arena_status_t status =
-            access == UMA_NO_ACCESS ? close_by_parking(whole) : unpark(whole);
-        if (status)
-            return status;
-    }
-
+    if (arena->backend->has_two_copies)
+        UMA_EACH_EXTENT (whole, arena, .none = UMA_IN_LATE_SEGMENT)
+            UMA_TRY(park_or_unpark(whole, access));
     uma_filter_t filter = to_change[access];
     filter.none |= UMA_IN_LATE_SEGMENT;
     filter.gap = UMA_GAP_CLOSED_WITH_NEIGHBOURS;
@@ -106,14 +94,9 @@ arena_status_t uma_set_device_view(uma_arena_t *arena, uma_access_t access)
     /* Each change costs tens of microseconds, so an empty segment stays closed. A debug arena opens
      * it, as it can explain a write to a freed block and not a crash. */
     const unsigned open = UMA_TAKEN | (arena->seal_flags & UMA_POISONS ? UMA_ONCE_USED : 0);
-    for (size_t slot = 0; slot < arena->slot_count; slot++) {
-        uma_segment_t *segment = arena->segments[slot];
-        if (!segment || (access != UMA_NO_ACCESS && !uma_in_sets(uma_whole_segment(segment), open)))
-            continue;
-        const arena_status_t status = uma_set_segment_view(segment, access);
-        if (status)
-            return status;
-    }
+    UMA_EACH_SEGMENT (whole, arena)
+        if (access == UMA_NO_ACCESS || uma_in_sets(whole, open))
+            UMA_TRY(uma_set_segment_view(whole.segment, access));
     return ARENA_OK;
 }
 

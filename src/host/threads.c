@@ -26,20 +26,8 @@ __attribute__((constructor(101))) static void open_fast_paths(void)
     uma_thread_offset = uma_fixed_thread_offset(locate_thread);
 }
 
-/* Keeps an arena alive while an exiting thread returns blocks to it. */
-static uma_mutex_t lifetime_lock = UMA_MUTEX(UMA_LIFETIME_RANK);
 static pthread_key_t exit_key;
 static bool has_exit_key;
-
-void uma_caches_lock(void)
-{
-    uma_mutex_lock(&lifetime_lock);
-}
-
-void uma_caches_unlock(void)
-{
-    uma_mutex_unlock(&lifetime_lock);
-}
 
 /* ---- The table ---- */
 
@@ -86,14 +74,14 @@ static void free_orphans(uma_thread_t *thread)
  * no longer be able to find the cache. */
 static void retire(uma_cache_t *cache)
 {
-    uma_caches_lock();
+    uma_lock_process(UMA_LIFETIME_RANK);
     uma_arena_t *arena = cache->handle ? cache->arena : NULL;
     if (arena) {
         uma_lock(arena);
         uma_detach_cache(cache);
     }
     /* Destroy takes the arena's lock too, and a handler must run with neither held. */
-    uma_caches_unlock();
+    uma_unlock_process(UMA_LIFETIME_RANK);
     if (arena)
         uma_unlock(arena);
     free(cache);
@@ -157,9 +145,9 @@ void uma_set_cache_for_hooks(uma_cache_t *cache)
 
 void uma_orphan_caches(uma_arena_t *arena)
 {
-    uma_caches_lock();
+    uma_lock_process(UMA_LIFETIME_RANK);
     uma_lock(arena);
     uma_abandon_caches(arena);
-    uma_caches_unlock();
+    uma_unlock_process(UMA_LIFETIME_RANK);
     uma_unlock(arena);
 }

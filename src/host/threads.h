@@ -50,8 +50,4 @@ void uma_set_cache_for_hooks(uma_cache_t *cache);
 /* Before an arena is destroyed. Takes it unlocked. */
 void uma_orphan_caches(uma_arena_t *arena);
 
-/* Around fork(). Comes before every other lock. */
-void uma_caches_lock(void);
-void uma_caches_unlock(void);
-
 #endif

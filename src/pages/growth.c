@@ -86,7 +86,7 @@ static arena_status_t try_to_grow(uma_arena_t *arena, uma_run_spec_t spec, size_
         step = uma_max(uma_min(step, uma_pages_left(arena)), least);
         arena_status_t status = uma_require_growth_fits(arena, step);
         if (!status)
-            status = uma_add_segment(arena, spec, step, grant, added);
+            status = uma_add_segment(arena, spec, step, grant, NULL, added);
         if (status == ARENA_ERR_OUT_OF_MEMORY && step == least && least > spec.pages)
             uma_error_add(" (the arena's last segments must each add a quarter)");
         if (status != ARENA_ERR_OUT_OF_MEMORY || step == least)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/subpage_kernel.h"
 #include "core/address_map.h"
 #include "gpu/spans.h"
 #include "gpu/streams.h"
@@ -14,49 +15,55 @@
 #include "platform/sanitizers.h"
 #include "transfer/advice.h"
 
+/* Takes the next of the parts that lie one after another from `mapping`. With no mapping it only
+ * counts their bytes. */
+static void *next_part(char *mapping, size_t *used, size_t bytes)
+{
+    enum { CACHE_LINE = 64 };
+    void *part = mapping ? mapping + *used : NULL;
+    *used += uma_round_up(bytes, CACHE_LINE);
+    return part;
+}
+
+/* Places the segment's tables after its struct, and returns the bytes of them all. */
+static size_t lay_out(uma_segment_t *segment, char *mapping)
+{
+    const size_t pages = segment->page_count;
+    size_t used = 0;
+    next_part(mapping, &used, sizeof *segment);
+    segment->sets = next_part(mapping, &used, (pages / 64 + 1) * sizeof *segment->sets);
+    segment->promises = next_part(mapping, &used, pages * sizeof *segment->promises);
+    segment->pages = next_part(mapping, &used, pages * sizeof *segment->pages);
+    segment->chunks = next_part(mapping, &used, pages * UMA_CHUNK_BYTES);
+    segment->taken = next_part(mapping, &used, pages * sizeof *segment->taken);
+    segment->liveness = next_part(mapping, &used, pages * UMA_LIVENESS_BYTES);
+    if (uma_has_gpu(segment->arena)) {
+        segment->marks = next_part(mapping, &used, pages * sizeof *segment->marks);
+        segment->ranges =
+            next_part(mapping, &used, pages * UMA_PAGE_SUBPAGES / 2 * sizeof *segment->ranges);
+        segment->gpu = next_part(mapping, &used, uma_span_copy_bytes(pages));
+    }
+    return used;
+}
+
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, bool is_late,
                                       uma_segment_t **made)
 {
-    enum { CACHE_LINE = 64 };
-    enum { SEGMENT, SETS, PROMISES, PAGES, CHUNKS, TAKEN, LIVENESS, MARKS, SPAN_COPY, PARTS };
-    uma_segment_t *segment = NULL;
-    const size_t sizes[PARTS] = {[SEGMENT] = sizeof *segment,
-                                 [SETS] = (pages / 64 + 1) * sizeof *segment->sets,
-                                 [PROMISES] = pages * sizeof *segment->promises,
-                                 [PAGES] = pages * sizeof *segment->pages,
-                                 [CHUNKS] = pages * UMA_CHUNK_BYTES,
-                                 [TAKEN] = pages * sizeof *segment->taken,
-                                 [LIVENESS] = pages * UMA_LIVENESS_BYTES,
-                                 [MARKS] = uma_has_gpu(arena) ? pages * sizeof *segment->marks : 0,
-                                 [SPAN_COPY] = uma_has_gpu(arena) ? uma_span_copy_bytes(pages) : 0};
-    size_t starts[PARTS + 1] = {0};
-    for (size_t i = 0; i < PARTS; i++)
-        starts[i + 1] = starts[i] + uma_round_up(sizes[i], CACHE_LINE);
-
+    uma_segment_t segment = {.arena = arena,
+                             .memory = {.gpu = &arena->choice.gpu,
+                                        .bytes = pages << UMA_PAGE_SHIFT,
+                                        .wants_wide_view = arena->incremental},
+                             .page_count = pages};
+    segment.bookkeeping_bytes = lay_out(&segment, NULL);
     void *mapping = NULL;
-    const int error = uma_os_map(&mapping, starts[PARTS], 0);
-    if (error)
-        return uma_system_status(error, "mapping a segment's bookkeeping");
-
-    char *bytes = mapping;
-    *made = segment = mapping;
-    *segment =
-        (uma_segment_t){.arena = arena,
-                        .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
-                        .page_count = pages,
-                        .bookkeeping_bytes = starts[PARTS],
-                        .sets = (void *)(bytes + starts[SETS]),
-                        .promises = (void *)(bytes + starts[PROMISES]),
-                        .pages = (void *)(bytes + starts[PAGES]),
-                        .chunks = (void *)(bytes + starts[CHUNKS]),
-                        .taken = (void *)(bytes + starts[TAKEN]),
-                        .liveness = (void *)(bytes + starts[LIVENESS])};
+    UMA_TRY(uma_system_status(uma_os_map(&mapping, segment.bookkeeping_bytes, 0),
+                              "mapping a segment's bookkeeping"));
+    lay_out(&segment, mapping);
+    *made = memcpy(mapping, &segment, sizeof segment);
     if (is_late)
-        uma_add_to_sets(uma_whole_segment(segment), UMA_IN_LATE_SEGMENT);
-    if (uma_has_gpu(arena)) {
-        segment->marks = (void *)(bytes + starts[MARKS]);
-        uma_place_span_copy(segment, bytes + starts[SPAN_COPY]);
-    }
+        uma_add_to_sets(uma_whole_segment(*made), UMA_IN_LATE_SEGMENT);
+    if (segment.gpu)
+        uma_start_span_copy(*made);
     return ARENA_OK;
 }
 
@@ -131,8 +138,8 @@ static arena_status_t set_up(uma_segment_t *segment, uint32_t grant)
 
 /* The slot and the pages are counted first, as another thread may grow the arena meanwhile. Nothing
  * else refers to the segment until the last step that can fail has passed. */
-static arena_status_t add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
-                                  uint32_t grant, uma_reservation_t *filled, uma_segment_t **added)
+arena_status_t uma_add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
+                               uint32_t grant, uma_reservation_t *filled, uma_segment_t **added)
 {
     size_t slot = 0;
     while (slot < UMA_MAX_SEGMENTS && arena->pages->is_slot_taken[slot])
@@ -154,8 +161,10 @@ static arena_status_t add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_
     segment->memory.is_awaited = grant != 0;
     segment->memory.standbys = &arena->gpu->standbys;
     segment->memory.alignment = spec.alignment << UMA_PAGE_SHIFT;
-    segment->memory.reservation = *filled;
-    *filled = (uma_reservation_t){0};
+    if (filled) {
+        segment->memory.reservation = *filled;
+        *filled = (uma_reservation_t){0};
+    }
 
     arena->pages->is_slot_taken[slot] = true;
     arena->pages->committed += pages;
@@ -168,18 +177,6 @@ static arena_status_t add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_
     enter_segment(segment);
     *added = segment;
     return ARENA_OK;
-}
-
-arena_status_t uma_add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
-                               uint32_t grant, uma_segment_t **added)
-{
-    return add_segment(arena, spec, pages, grant, &(uma_reservation_t){0}, added);
-}
-
-arena_status_t uma_add_filled_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
-                                      uma_reservation_t *filled, uma_segment_t **added)
-{
-    return add_segment(arena, spec, pages, 0, filled, added);
 }
 
 /* ---- Releasing ---- */

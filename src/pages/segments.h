@@ -6,13 +6,10 @@
 #include "pages/state.h"
 
 /* Adds a segment of `pages` that is one hole. `grant` is the number of the answer that tells a
- * waiting kernel of it, or else 0. */
+ * waiting kernel of it, or else 0. `filled` is NULL, or memory that holds loaded blocks, and is
+ * zeroed if the segment has taken it. */
 arena_status_t uma_add_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
-                               uint32_t grant, uma_segment_t **added);
-
-/* The same from memory that holds loaded blocks. *filled is zeroed if the segment has taken it. */
-arena_status_t uma_add_filled_segment(uma_arena_t *arena, uma_run_spec_t spec, size_t pages,
-                                      uma_reservation_t *filled, uma_segment_t **added);
+                               uint32_t grant, uma_reservation_t *filled, uma_segment_t **added);
 
 /* Replaces a segment that holds only the host's run at its start with one of `pages`, without
  * copying. After a failure the old one is as it was. */

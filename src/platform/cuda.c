@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 
 #include "platform/blocking.h"
-#include "platform/cuda_driver.h"
 
 static arena_status_t status_of(int error)
 {
@@ -60,10 +59,10 @@ static int enter(uma_cuda_scope_t *scope, int device)
 static void leave(const uma_cuda_scope_t *scope)
 {
     enum cudaStreamCaptureMode mode = (enum cudaStreamCaptureMode)scope->capture_mode;
-    if (scope->relaxed && cudaThreadExchangeStreamCaptureMode(&mode))
-        cudaThreadExchangeStreamCaptureMode(&mode);
-    if (scope->previous_device >= 0 && cudaSetDevice(scope->previous_device))
-        cudaSetDevice(scope->previous_device);
+    if (scope->relaxed)
+        UMA_TRY_TWICE(cudaThreadExchangeStreamCaptureMode(&mode));
+    if (scope->previous_device >= 0)
+        UMA_TRY_TWICE(cudaSetDevice(scope->previous_device));
     if (!scope->error_was_pending)
         cudaGetLastError();
 }
@@ -148,7 +147,7 @@ static int probe(uma_gpu_t *gpu, const char **cure)
     if (!error)
         error = read_attributes(gpu);
     if (!error)
-        error = uma_driver_describe(gpu);
+        error = uma_driver.describe(gpu);
     leave(&scope);
 
     *cure = cure_for_absence(error);
@@ -276,9 +275,8 @@ static bool is_idle(const uma_gpu_t *gpu)
         UMA_BLOCKING(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)))
         return false;
     const bool has_work =
-        uma_driver_record_context(gpu, event) || UMA_BLOCKING(cudaEventQuery(event));
-    if (UMA_BLOCKING(cudaEventDestroy(event)))
-        UMA_BLOCKING(cudaEventDestroy(event));
+        uma_driver.record_context(gpu, event) || UMA_BLOCKING(cudaEventQuery(event));
+    UMA_TRY_TWICE(UMA_BLOCKING(cudaEventDestroy(event)));
     return !has_work;
 }
 
@@ -320,7 +318,6 @@ const uma_cuda_calls_t uma_cuda = {
     .means_no_gpu = means_no_gpu,
     .error_text = error_text,
     .is_out_of_reach = is_out_of_reach,
-    .current_context = uma_driver_current_context,
     .enter = enter,
     .enter_as_is = enter_as_is,
     .leave = leave,
@@ -331,20 +328,14 @@ const uma_cuda_calls_t uma_cuda = {
     .pin = pin,
     .pin_for_kernels = pin_for_kernels,
     .unpin = unpin,
-    .identify = uma_driver_identify,
     .place_of = place_of,
     .device_heap_bytes = device_heap_bytes,
     .stack_bytes = stack_bytes,
     .copy = copy,
-    .copy_batch = uma_driver_copy_batch,
     .zero = zero,
-    .load_kernel = uma_driver_load_kernel,
-    .unload_kernel = uma_driver_unload_kernel,
-    .launch = uma_driver_launch,
     .create_stream = create_stream,
     .destroy_stream = destroy_stream,
     .is_capturing = is_capturing,
-    .identify_stream = uma_driver_identify_stream,
     .wait_for_stream = wait_for_stream,
     .wait_for_device = wait_for_device,
     .is_idle = is_idle,
@@ -354,12 +345,4 @@ const uma_cuda_calls_t uma_cuda = {
     .order_after = order_after,
     .wait_for_event = wait_for_event,
     .has_happened = has_happened,
-    .granularity = uma_driver_granularity,
-    .reserve = uma_driver_reserve,
-    .unreserve = uma_driver_unreserve,
-    .create_backing = uma_driver_create_backing,
-    .release_backing = uma_driver_release_backing,
-    .map = uma_driver_map,
-    .unmap = uma_driver_unmap,
-    .set_access = uma_driver_set_access,
 };

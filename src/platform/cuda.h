@@ -8,6 +8,7 @@
 #include <umarena/arena.h>
 
 #include "platform/os.h"
+#include "platform/try.h"
 
 typedef struct CUevent_st *uma_event_t;
 
@@ -75,9 +76,6 @@ typedef struct uma_cuda_calls {
     /* Whether this thread is in a stream callback, or CUDA has shut down. */
     bool (*is_out_of_reach)(void);
 
-    /* The thread's context, or NULL if it has none yet. */
-    int (*current_context)(const void **context);
-
     /* All below run between `enter` and `leave`, and most may block (blocking.h). Leave even if
      * entering failed. `enter_as_is` selects no device and allows no call that a capture forbids;
      * it needs no `leave` unless a call fails. */
@@ -92,29 +90,17 @@ typedef struct uma_cuda_calls {
     int (*pin)(void *memory, size_t bytes);
     int (*pin_for_kernels)(void *memory, size_t bytes, void **device_address);
     int (*unpin)(void *memory);
-    /* A number that no other allocation ever has; 0 if the memory is gone. */
-    int (*identify)(const void *memory, unsigned long long *identity);
     int (*place_of)(const void *memory, uma_place_t *place);
     int (*device_heap_bytes)(size_t *bytes); /* that CUDA's own malloc has in kernels */
     int (*stack_bytes)(size_t *bytes);       /* that each thread of a kernel has */
 
     int (*copy)(void *to, const void *from, size_t bytes, uma_direction_t direction,
                 arena_stream_t stream);
-    /* Independent copies, on any stream but the legacy one. It fails before CUDA 12.8. */
-    int (*copy_batch)(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream);
     int (*zero)(void *memory, size_t bytes, arena_stream_t stream);
-
-    /* From PTX text. If loading leaves a module, even after a failure, it must be unloaded. */
-    int (*load_kernel)(uma_cuda_kernel_t *kernel, const char *text, const char *name);
-    int (*unload_kernel)(const uma_cuda_kernel_t *kernel);
-    int (*launch)(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
-                  void *parameter, arena_stream_t stream);
 
     int (*create_stream)(arena_stream_t *stream);
     int (*destroy_stream)(arena_stream_t stream);
     int (*is_capturing)(arena_stream_t stream, bool *capturing);
-    /* A number that no other stream ever has. It stays as it is before CUDA 12. */
-    int (*identify_stream)(arena_stream_t stream, unsigned long long *identity);
     int (*wait_for_stream)(arena_stream_t stream);
     int (*wait_for_device)(void);
     /* Never waits for a kernel. It cannot see non-blocking streams before CUDA 12.5, and from then
@@ -127,6 +113,30 @@ typedef struct uma_cuda_calls {
     int (*wait_for_event)(uma_event_t event);
     int (*has_happened)(uma_event_t event, bool *happened);
 
+} uma_cuda_calls_t;
+
+/* What only the driver offers. Its functions are found through the runtime, so linking needs no
+ * driver. The others work once `describe` has succeeded, as it does in a probe. */
+typedef struct uma_driver_calls {
+    /* Fills in what only the driver knows of gpu->device. */
+    int (*describe)(uma_gpu_t *gpu);
+    /* The thread's context, or NULL if it has none yet. */
+    int (*current_context)(const void **context);
+    /* Makes the event stand for all work on the GPU. Before CUDA 12.5 it leaves the event alone. */
+    int (*record_context)(const uma_gpu_t *gpu, uma_event_t event);
+    /* A number that no other allocation ever has; 0 if the memory is gone. */
+    int (*identify)(const void *memory, unsigned long long *identity);
+    /* A number that no other stream ever has. It stays as it is before CUDA 12. */
+    int (*identify_stream)(arena_stream_t stream, unsigned long long *identity);
+    /* Independent copies, on any stream but the legacy one. It fails before CUDA 12.8. */
+    int (*copy_batch)(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream);
+
+    /* From PTX text. If loading leaves a module, even after a failure, it must be unloaded. */
+    int (*load_kernel)(uma_cuda_kernel_t *kernel, const char *text, const char *name);
+    int (*unload_kernel)(const uma_cuda_kernel_t *kernel);
+    int (*launch)(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
+                  void *parameter, arena_stream_t stream);
+
     /* Virtual memory: one piece of memory, mapped wherever the caller has reserved. No kernel and
      * no other thread's wait holds these up. */
     int (*granularity)(int device, size_t *bytes);
@@ -138,8 +148,9 @@ typedef struct uma_cuda_calls {
     int (*map)(char *address, size_t bytes, unsigned long long backing);
     int (*unmap)(char *address, size_t bytes);
     int (*set_access)(char *address, size_t bytes, uma_location_t who, uma_access_t access);
-} uma_cuda_calls_t;
+} uma_driver_calls_t;
 
 extern const uma_cuda_calls_t uma_cuda;
+extern const uma_driver_calls_t uma_driver;
 
 #endif

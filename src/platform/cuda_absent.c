@@ -12,6 +12,7 @@ static int probe(uma_gpu_t *gpu, const char **cure)
 }
 
 const uma_cuda_calls_t uma_cuda = {.probe = probe};
+const uma_driver_calls_t uma_driver = {.describe = NULL};
 const uma_managed_calls_t uma_managed = {.allocate = NULL};
 const uma_nvtx_calls_t uma_nvtx = {.push_range = NULL};
 

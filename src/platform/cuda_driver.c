@@ -1,4 +1,4 @@
-#include "platform/cuda_driver.h"
+#include "platform/cuda.h"
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -70,9 +70,11 @@ typedef __typeof__(cuMemcpyBatchAsync) *copy_batch_t;
 #else
 typedef void (*copy_batch_t)(void);
 #endif
-static _Atomic(stream_id_t) stream_id;
-static _Atomic(record_context_t) record_context;
-static _Atomic(copy_batch_t) copy_batch;
+static struct {
+    _Atomic(stream_id_t) stream_id;
+    _Atomic(record_context_t) record_context;
+    _Atomic(copy_batch_t) copy_batch;
+} optional;
 
 /* Gives an error only if it is not known whether the driver has them. */
 static int find_optional_functions(void)
@@ -98,19 +100,18 @@ static int find_optional_functions(void)
         if (error && error != cudaErrorInsufficientDriver && error != cudaErrorInvalidValue)
             return error;
     }
-    stream_id = found.stream_id;
-    record_context = found.record_context;
-    copy_batch = found.copy_batch;
+    optional.stream_id = found.stream_id;
+    optional.record_context = found.record_context;
+    optional.copy_batch = found.copy_batch;
     return 0;
 }
 
 #if CUDART_VERSION >= 12080
 /* The flag asks for the copy engines: a kernel of the driver's would wait for a multiprocessor. */
-int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
-                          arena_stream_t stream)
+static int copy_batch(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream)
 {
     _Static_assert(sizeof(CUdeviceptr) == sizeof *to, "addresses are passed as they are");
-    const copy_batch_t function = copy_batch;
+    const copy_batch_t function = optional.copy_batch;
     CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
                                      .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
     CUdeviceptr *destinations = (CUdeviceptr *)to, *sources = (CUdeviceptr *)from;
@@ -129,8 +130,7 @@ int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
 
 #else
 
-int uma_driver_copy_batch(void **to, void **from, size_t *bytes, size_t count,
-                          arena_stream_t stream)
+static int copy_batch(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream)
 {
     (void)to, (void)from, (void)bytes, (void)count, (void)stream;
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -164,7 +164,7 @@ static int load(void)
     return error;
 }
 
-int uma_driver_describe(uma_gpu_t *gpu)
+static int describe(uma_gpu_t *gpu)
 {
     CUdevice device = 0;
     int virtual_memory = 0;
@@ -202,7 +202,7 @@ int uma_driver_describe(uma_gpu_t *gpu)
     return error;
 }
 
-int uma_driver_current_context(const void **context)
+static int current_context(const void **context)
 {
     CUcontext current = NULL;
     const int error = (int)DRIVER(cuCtxGetCurrent)(&current);
@@ -210,19 +210,19 @@ int uma_driver_current_context(const void **context)
     return error;
 }
 
-int uma_driver_record_context(const uma_gpu_t *gpu, uma_event_t event)
+static int record_context(const uma_gpu_t *gpu, uma_event_t event)
 {
-    const record_context_t function = record_context;
+    const record_context_t function = optional.record_context;
     return function ? UMA_BLOCKING(function(gpu->primary_context, event)) : 0;
 }
 
-int uma_driver_identify_stream(arena_stream_t stream, unsigned long long *identity)
+static int identify_stream(arena_stream_t stream, unsigned long long *identity)
 {
-    const stream_id_t function = stream_id;
+    const stream_id_t function = optional.stream_id;
     return function ? (int)function(stream, identity) : 0;
 }
 
-int uma_driver_identify(const void *memory, unsigned long long *identity)
+static int identify(const void *memory, unsigned long long *identity)
 {
     const CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
     int error = (int)DRIVER(cuPointerGetAttribute)(identity, attribute, (uintptr_t)memory);
@@ -240,7 +240,7 @@ int uma_driver_identify(const void *memory, unsigned long long *identity)
 }
 
 /* Asking for the function loads it even where loading is lazy, so no launch has to. */
-int uma_driver_load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name)
+static int load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name)
 {
     CUmodule module = NULL;
     const int error = (int)DRIVER(cuModuleLoadData)(&module, text);
@@ -250,13 +250,13 @@ int uma_driver_load_kernel(uma_cuda_kernel_t *kernel, const char *text, const ch
     return (int)DRIVER(cuModuleGetFunction)(&kernel->function, module, name);
 }
 
-int uma_driver_unload_kernel(const uma_cuda_kernel_t *kernel)
+static int unload_kernel(const uma_cuda_kernel_t *kernel)
 {
     return (int)DRIVER(cuModuleUnload)(kernel->module);
 }
 
-int uma_driver_launch(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
-                      void *parameter, arena_stream_t stream)
+static int launch(const uma_cuda_kernel_t *kernel, unsigned blocks, unsigned threads,
+                  void *parameter, arena_stream_t stream)
 {
     return UMA_BLOCKING(DRIVER(cuLaunchKernel)(kernel->function, blocks, 1, 1, threads, 1, 1, 0,
                                                stream, &parameter, NULL));
@@ -270,14 +270,14 @@ static CUmemAllocationProp memory_at(uma_location_t where)
         .location = {where.is_on_host ? on_numa_node : CU_MEM_LOCATION_TYPE_DEVICE, where.number}};
 }
 
-int uma_driver_granularity(int device, size_t *bytes)
+static int granularity(int device, size_t *bytes)
 {
     const CUmemAllocationProp properties = memory_at((uma_location_t){.number = device});
     return (int)DRIVER(cuMemGetAllocationGranularity)(bytes, &properties,
                                                       CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
 
-int uma_driver_reserve(char **address, size_t bytes, size_t alignment)
+static int reserve(char **address, size_t bytes, size_t alignment)
 {
     CUdeviceptr reserved = 0;
     const int error =
@@ -286,36 +286,36 @@ int uma_driver_reserve(char **address, size_t bytes, size_t alignment)
     return error;
 }
 
-int uma_driver_unreserve(char *address, size_t bytes)
+static int unreserve(char *address, size_t bytes)
 {
     return (int)DRIVER(cuMemAddressFree)((uintptr_t)address, bytes);
 }
 
 /* It waits for nothing, but host memory takes a third of a second for each GiB. For device memory
  * the arena stays locked, so that two threads cannot back the same pages. */
-int uma_driver_create_backing(unsigned long long *backing, size_t bytes, uma_location_t where)
+static int create_backing(unsigned long long *backing, size_t bytes, uma_location_t where)
 {
     const CUmemAllocationProp properties = memory_at(where);
     return where.is_on_host ? UMA_BLOCKING(DRIVER(cuMemCreate)(backing, bytes, &properties, 0))
                             : (int)DRIVER(cuMemCreate)(backing, bytes, &properties, 0);
 }
 
-int uma_driver_release_backing(unsigned long long backing)
+static int release_backing(unsigned long long backing)
 {
     return (int)DRIVER(cuMemRelease)(backing);
 }
 
-int uma_driver_map(char *address, size_t bytes, unsigned long long backing)
+static int map(char *address, size_t bytes, unsigned long long backing)
 {
     return (int)DRIVER(cuMemMap)((uintptr_t)address, bytes, 0, backing, 0);
 }
 
-int uma_driver_unmap(char *address, size_t bytes)
+static int unmap(char *address, size_t bytes)
 {
     return (int)DRIVER(cuMemUnmap)((uintptr_t)address, bytes);
 }
 
-int uma_driver_set_access(char *address, size_t bytes, uma_location_t who, uma_access_t access)
+static int set_access(char *address, size_t bytes, uma_location_t who, uma_access_t access)
 {
     static const CUmemAccess_flags flags[] = {[UMA_NO_ACCESS] = CU_MEM_ACCESS_FLAGS_PROT_NONE,
                                               [UMA_FULL_ACCESS] =
@@ -325,3 +325,21 @@ int uma_driver_set_access(char *address, size_t bytes, uma_location_t who, uma_a
                                          .flags = flags[access]};
     return (int)DRIVER(cuMemSetAccess)((uintptr_t)address, bytes, &description, 1);
 }
+
+const uma_driver_calls_t uma_driver = {.describe = describe,
+                                       .current_context = current_context,
+                                       .record_context = record_context,
+                                       .identify = identify,
+                                       .identify_stream = identify_stream,
+                                       .copy_batch = copy_batch,
+                                       .load_kernel = load_kernel,
+                                       .unload_kernel = unload_kernel,
+                                       .launch = launch,
+                                       .granularity = granularity,
+                                       .reserve = reserve,
+                                       .unreserve = unreserve,
+                                       .create_backing = create_backing,
+                                       .release_backing = release_backing,
+                                       .map = map,
+                                       .unmap = unmap,
+                                       .set_access = set_access};

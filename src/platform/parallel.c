@@ -1,8 +1,9 @@
 #include "platform/parallel.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+
+#include "platform/all_threads.h"
 
 enum { MAX_THREADS = 16, STACK_BYTES = 256 << 10 };
 
@@ -19,16 +20,6 @@ static void *work(void *argument)
     for (size_t index; (index = job->next++) < job->count;)
         job->task(job->context, index);
     return NULL;
-}
-
-static size_t threads_for(size_t wanted)
-{
-    cpu_set_t allowed;
-    size_t threads = wanted < MAX_THREADS ? wanted : MAX_THREADS;
-    if (threads > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
-        (size_t)CPU_COUNT(&allowed) < threads)
-        threads = (size_t)CPU_COUNT(&allowed);
-    return threads;
 }
 
 int uma_start_thread(pthread_t *thread, size_t stack_bytes, void *(*body)(void *), void *argument)
@@ -61,9 +52,10 @@ void uma_run_in_parallel(size_t count, size_t max_threads,
 {
     job_t job = {.count = count, .task = task, .context = context};
     pthread_t others[MAX_THREADS - 1];
-    const size_t threads = threads_for(max_threads);
+    const size_t cores = max_threads > 1 ? uma_core_count() : 1;
     size_t started = 0;
-    while (started + 1 < threads && !uma_start_thread(&others[started], STACK_BYTES, work, &job))
+    while (started + 1 < max_threads && started + 1 < cores && started + 1 < MAX_THREADS &&
+           !uma_start_thread(&others[started], STACK_BYTES, work, &job))
         started++;
     work(&job);
     while (started)

@@ -1,12 +1,12 @@
 #include "platform/process_map.h"
 
 #include <errno.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "platform/lines.h"
+#include "platform/loaded_files.h"
 
 enum { LARGEST_STACK_GUARD = 64 << 10, GROWTH = 256 };
 enum { DEFAULT_DEVICE_HEAP = 8 << 20, DEVICE_HEAP_LEAD = 24 << 20 };
@@ -171,24 +171,13 @@ bool uma_process_map_find(const uma_process_map_t *map, uintptr_t address,
     return address < map->regions[low].end;
 }
 
-static int holds_word(struct dl_phdr_info *object, size_t size, void *word)
-{
-    (void)size;
-    for (size_t i = 0; i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *header = &object->dlpi_phdr[i];
-        const uintptr_t offset = (uintptr_t)word - object->dlpi_addr - header->p_vaddr;
-        if (header->p_type == PT_LOAD && header->p_flags & PF_R && offset < header->p_filesz)
-            return 1;
-    }
-    return 0;
-}
-
 /* The word may reach into the redzone of a short constant. */
 __attribute__((no_sanitize_address)) bool uma_is_table_of_functions(const uma_process_map_t *map,
                                                                     uintptr_t address)
 {
     arena_escape_kind_t kind;
-    return address % sizeof(uintptr_t) == 0 && dl_iterate_phdr(holds_word, (void *)address) &&
+    return address % sizeof(uintptr_t) == 0 &&
+           uma_find_loaded_file(address, &(struct dl_phdr_info){0}) &&
            uma_process_map_find(map, *(const uintptr_t *)address, &kind) &&
            kind == ARENA_ESCAPE_CODE;
 }
@@ -197,10 +186,10 @@ __attribute__((no_sanitize_address)) bool uma_is_table_of_functions(const uma_pr
 static int extend_cover(char *line, void *context)
 {
     uintptr_t *covered = context;
-    char *rest = NULL;
-    const uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
-    if (start <= *covered && *covered < end && strncmp(rest, " ---", 4) == 0)
-        *covered = end;
+    const mapping_t mapping = parse_mapping(line);
+    if (mapping.start <= *covered && *covered < mapping.end &&
+        starts_with(mapping.permissions, "---"))
+        *covered = mapping.end;
     return 0;
 }
 

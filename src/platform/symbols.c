@@ -4,13 +4,14 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <link.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "platform/loaded_files.h"
 
 /* Present if the program uses C++. */
 __attribute__((weak)) char *__cxa_demangle(const char *name, char *buffer, size_t *size,
@@ -21,21 +22,6 @@ typedef struct code {
     char path[PATH_MAX];
     char function[120];
 } code_t;
-
-static int find_file(struct dl_phdr_info *file, size_t size, void *context)
-{
-    code_t *code = context;
-    (void)size;
-    for (size_t i = 0; i < file->dlpi_phnum; i++) {
-        const Elf64_Phdr *part = &file->dlpi_phdr[i];
-        if (part->p_type != PT_LOAD ||
-            code->address - file->dlpi_addr - part->p_vaddr >= part->p_memsz)
-            continue;
-        code->address -= file->dlpi_addr;
-        return realpath(*file->dlpi_name ? file->dlpi_name : "/proc/self/exe", code->path) ? 1 : -1;
-    }
-    return 0;
-}
 
 static void set_function(code_t *code, const char *name)
 {
@@ -79,8 +65,12 @@ static void find_function(code_t *code, const char *image, size_t bytes)
 void uma_name_code(const void *address, char *text, size_t size)
 {
     code_t code = {(uintptr_t)address, "?", "?"};
-    const int file =
-        dl_iterate_phdr(find_file, &code) == 1 ? open(code.path, O_RDONLY | O_CLOEXEC) : -1;
+    struct dl_phdr_info loaded = {0};
+    const bool has_path =
+        uma_find_loaded_file(code.address, &loaded) &&
+        realpath(*loaded.dlpi_name ? loaded.dlpi_name : "/proc/self/exe", code.path);
+    code.address -= loaded.dlpi_addr;
+    const int file = has_path ? open(code.path, O_RDONLY | O_CLOEXEC) : -1;
     if (file >= 0) {
         const size_t bytes = (size_t)lseek(file, 0, SEEK_END);
         void *image = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, file, 0);

@@ -142,7 +142,7 @@ static arena_status_t adopt_blocks(load_t *load)
         const uma_run_spec_t spec = {uma_pages_for(entry->row->slot_bytes), 1, UMA_FOR_BLOCKS};
         uma_segment_t *segment = NULL;
         const arena_status_t status =
-            uma_add_filled_segment(arena, spec, load->pages[range], &load->memory[range], &segment);
+            uma_add_segment(arena, spec, load->pages[range], 0, &load->memory[range], &segment);
         if (status)
             return status;
         for (size_t hole = 0; entry->row && entry->range == range; entry++)

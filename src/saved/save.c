@@ -130,7 +130,7 @@ static bool is_cudas(const save_t *save, uintptr_t word)
     uma_call_t call;
     const arena_status_t status = uma_begin(&call, save->arena->handle, save->function);
     if (!status)
-        uma_cuda.identify((void *)word, &identity);
+        uma_driver.identify((void *)word, &identity);
     uma_end(&call, status);
     return identity != 0;
 }

@@ -147,7 +147,6 @@ static size_t file_pages(uma_arena_t *arena, uma_segment_t *segment, size_t page
         arena->pages->longest_run = uma_max(arena->pages->longest_run, uma_extent_pages(pages));
 
     const uint64_t state = record->state;
-    uma_note_class_in_rows(&arena->gpu->kernels.directory, state);
     if (uma_page_is_free(state)) {
         for (size_t i = 0; i < uma_extent_pages(pages); i++)
             clear_record(&record[i]);
@@ -187,11 +186,8 @@ void uma_apply_frees(uma_arena_t *arena)
 void uma_free_kernel_pages(uma_arena_t *arena)
 {
     UMA_EACH_EXTENT (pages, arena, .any = UMA_FETCHED | UMA_KERNEL_USED) {
-        for (size_t page = pages.first; page < pages.end; page++) {
-            uma_record_t *record = &pages.segment->gpu->records[page];
-            uma_note_class_in_rows(&arena->gpu->kernels.directory, record->state);
-            clear_record(record);
-        }
+        for (size_t page = pages.first; page < pages.end; page++)
+            clear_record(&pages.segment->gpu->records[page]);
         uma_add_to_sets(pages, UMA_FETCHED);
         arena->gpu->kernels.directory.stale_pages += uma_extent_pages(pages);
     }

@@ -11,8 +11,8 @@
 
 typedef enum phase { ABSENT, RUNNING, ENDED, SHUT_DOWN } phase_t;
 
+/* Under the lock of UMA_SERVICE_RANK. */
 static struct {
-    uma_mutex_t lock;
     uma_arena_t *watched;
     phase_t phase; /* a thread that has ended is still to be joined */
     pthread_t thread, watchdog;
@@ -20,20 +20,10 @@ static struct {
     bool stops_at_exit;
     uma_arena_t *answering; /* or NULL */
     size_t answers;
-} service = {.lock = UMA_MUTEX(UMA_SERVICE_RANK)};
+} service;
 
 #define EACH_WATCHED(arena)                                                                        \
     for (uma_arena_t * (arena) = service.watched; (arena); (arena) = (arena)->settle->next_watched)
-
-void uma_service_lock(void)
-{
-    uma_mutex_lock(&service.lock);
-}
-
-void uma_service_unlock(void)
-{
-    uma_mutex_unlock(&service.lock);
-}
 
 /* Leaves the mailboxes alone: the child shares them with its parent. */
 void uma_service_forget(void)
@@ -63,9 +53,9 @@ static void attend(const uma_arena_t *arena, bool has_watchdog)
 
 static void pause_unlocked(long microseconds)
 {
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
 }
 
 /* ---- The watchdog ---- */
@@ -87,7 +77,7 @@ static void *watch(void *unused)
     (void)unused;
     pthread_setname_np(pthread_self(), "umarena-watch");
     long taken = 0, idle = 0, used = 0;
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     for (size_t answers = 0; service.has_watchdog; pause_unlocked(UMA_IDLE_PAUSE)) {
         const long used_before = used;
         const bool is_same_answer = service.answering && service.answers == answers;
@@ -101,7 +91,7 @@ static void *watch(void *unused)
                 set_patience(arena, 0);
         }
     }
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     return NULL;
 }
 
@@ -118,13 +108,13 @@ static void answer(uma_arena_t *arena)
     if (!service.has_watchdog)
         EACH_WATCHED (other)
             attend(other, false);
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
 
     uma_lock(arena);
     uma_answer_kernel(arena);
     uma_unlock_silently(arena);
 
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     service.answering = NULL;
     EACH_WATCHED (other)
         attend(other, true);
@@ -164,7 +154,7 @@ static void *serve(void *unused)
 {
     (void)unused;
     pthread_setname_np(pthread_self(), "umarena");
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     for (long pause = UMA_USUAL_PAUSE, unneeded = 0;
          service.phase == RUNNING || service.has_watchdog;) {
         pause = (long)uma_min((size_t)(pause + pause / 8),
@@ -174,26 +164,26 @@ static void *serve(void *unused)
             pause_unlocked(pause);
         } else if (service.has_watchdog) {
             service.has_watchdog = false;
-            uma_service_unlock();
+            uma_unlock_process(UMA_SERVICE_RANK);
             uma_join_thread(service.watchdog);
-            uma_service_lock();
+            uma_lock_process(UMA_SERVICE_RANK);
         } else if (service.phase == RUNNING) {
             service.phase = ENDED;
         }
     }
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     return NULL;
 }
 
 /* Registered after CUDA has started, so it runs before CUDA's own clean-up. */
 static void shut_down(void)
 {
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     const bool has_thread = service.phase == RUNNING || service.phase == ENDED;
     service.phase = SHUT_DOWN;
     EACH_WATCHED (arena)
         set_patience(arena, 0);
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     if (has_thread)
         uma_join_thread(service.thread);
 }
@@ -213,9 +203,9 @@ static int start(void)
 
 bool uma_kernels_may_be_waiting(void)
 {
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     const bool is_watching = service.watched != NULL;
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     return is_watching;
 }
 
@@ -223,11 +213,11 @@ void uma_stop_watching(uma_arena_t *arena)
 {
     if (!arena->settle->is_watched)
         return;
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     unlist(arena, false);
     arena->settle->is_watched = false;
     set_patience(arena, 0);
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     uma_lock_outer(arena, &arena->grant_lock);
     uma_mutex_unlock(&arena->grant_lock);
 }
@@ -239,7 +229,7 @@ void uma_update_service(uma_arena_t *arena)
         return;
     }
     uma_prepare_standbys(arena);
-    uma_service_lock();
+    uma_lock_process(UMA_SERVICE_RANK);
     const int error = service.phase == ABSENT || service.phase == ENDED ? start() : 0;
     if (!arena->settle->is_watched) {
         arena->settle->next_watched = service.watched;
@@ -247,7 +237,7 @@ void uma_update_service(uma_arena_t *arena)
         arena->settle->is_watched = true;
     }
     attend(arena, true);
-    uma_service_unlock();
+    uma_unlock_process(UMA_SERVICE_RANK);
     if (uma_system_status(error, "starting the thread that answers kernels"))
         uma_note_refusal(arena);
 }

@@ -19,9 +19,7 @@ void uma_stop_watching(uma_arena_t *arena);
 /* Whether any arena is being watched. */
 bool uma_kernels_may_be_waiting(void);
 
-/* Around fork(). The child has no thread, and no arena that needs one. */
-void uma_service_lock(void);
-void uma_service_unlock(void);
+/* The child of a fork has no thread, and no arena that needs one. */
 void uma_service_forget(void);
 
 #endif

@@ -1,5 +1,7 @@
 #include "transfer/advice.h"
 
+#include "platform/managed_memory.h"
+
 static unsigned set_of(arena_advice_t advice)
 {
     static const unsigned sets[] = {UMA_READ_MOSTLY, UMA_PREFERS_DEVICE, UMA_PREFERS_HOST,
@@ -8,10 +10,25 @@ static unsigned set_of(arena_advice_t advice)
     return sets[advice - ARENA_READ_MOSTLY];
 }
 
+arena_status_t uma_hint_status(int error)
+{
+    return error && uma_cuda.status_of(error) == ARENA_ERR_LOST
+               ? uma_cuda_status(error, "giving a hint")
+               : ARENA_OK;
+}
+
+/* Advice that reaches a segment's end runs on to the end of that tract, so as not to split it. */
+static size_t advised_bytes(uma_extent_t pages)
+{
+    if (pages.end == pages.segment->page_count)
+        pages.end = uma_round_up(pages.end, UMA_TRACT_PAGES);
+    return uma_extent_bytes(pages);
+}
+
 static arena_status_t advise(uma_extent_t pages, arena_advice_t advice)
 {
-    return pages.segment->arena->backend->advise(&pages.segment->memory, uma_extent_offset(pages),
-                                                 uma_extent_bytes(pages), advice);
+    return uma_hint_status(uma_managed.advise(uma_extent_address(pages), advised_bytes(pages),
+                                              advice, pages.segment->memory.gpu->device));
 }
 
 /* ---- The program's advice ---- */
@@ -106,10 +123,10 @@ static void mark_tracts(const uma_arena_t *arena, arena_side_t owner, bool answe
 
 static arena_status_t collapse(const uma_arena_t *arena, uma_filter_t filter, arena_side_t keeper)
 {
-    arena_status_t status = ARENA_OK;
-    for (uma_extent_t pages = {0}; !status && uma_next_extent(arena, filter, &pages);)
-        status = arena->backend->collapse(&pages.segment->memory, uma_extent_range(pages), keeper);
-    return status;
+    for (uma_extent_t pages = {0}; uma_next_extent(arena, filter, &pages);)
+        UMA_TRY(uma_hint_status(uma_managed.collapse(
+            uma_extent_address(pages), advised_bytes(pages), keeper, arena->choice.gpu.device)));
+    return ARENA_OK;
 }
 
 static arena_status_t begin_duplicates(const uma_arena_t *arena, arena_side_t owner)

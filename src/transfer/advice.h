@@ -9,6 +9,9 @@
 #include "core/page_sets.h"
 #include "gpu/state.h"
 
+/* A refused hint changes no result, so only news of a crashed kernel is passed on. */
+arena_status_t uma_hint_status(int error);
+
 /* Gives the program's advice, and records it so that hand-over respects it. Pages with no segment
  * stand for the whole arena, and for what it adds later. */
 arena_status_t uma_give_advice(uma_arena_t *arena, uma_extent_t pages, arena_advice_t advice);

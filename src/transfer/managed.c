@@ -8,10 +8,10 @@
 
 #include "base/tuning.h"
 #include "gpu/streams.h"
+#include "platform/managed_memory.h"
 #include "platform/os.h"
 #include "transfer/advice.h"
 #include "transfer/copies.h"
-#include "transfer/range_list.h"
 #include "transfer/transfer.h"
 
 typedef enum selection {
@@ -28,6 +28,9 @@ typedef struct plan {
     size_t idle_allowance;
     size_t budget; /* of pages that need new memory on that side */
     bool knows_budget;
+    uma_extent_t pending; /* chosen pages, which the next may yet join */
+    arena_stream_t stream;
+    size_t moved; /* bytes that CUDA has agreed to move */
 } plan_t;
 
 /* Masks of a tract's pages have a bit for each. */
@@ -166,39 +169,58 @@ static size_t counted_bytes(const plan_t *plan, tract_t tract, uint32_t wanted)
     return bytes;
 }
 
-/* Returns the bytes that count. */
-static size_t list_tract(plan_t *plan, uma_range_list_t *list, tract_t tract)
+static arena_status_t move_pages(uma_extent_t pages, arena_side_t to, arena_stream_t stream,
+                                 size_t *moved)
+{
+    if (pages.first == pages.end)
+        return ARENA_OK;
+    const int error = uma_managed.prefetch(uma_extent_address(pages), uma_extent_bytes(pages), to,
+                                           pages.segment->memory.gpu->device, stream);
+    *moved += error ? 0 : uma_extent_bytes(pages);
+    return uma_hint_status(error);
+}
+
+/* Neighbouring pages go in one call. */
+static arena_status_t add_page(plan_t *plan, uma_segment_t *segment, size_t page)
+{
+    if (plan->pending.segment != segment || plan->pending.end != page) {
+        UMA_TRY(move_pages(plan->pending, plan->to, plan->stream, &plan->moved));
+        plan->pending = uma_pages_at(segment, page, 0);
+    }
+    plan->pending.end++;
+    return ARENA_OK;
+}
+
+/* Adds the bytes that count to *counted. */
+static arena_status_t add_tract(plan_t *plan, tract_t tract, size_t *counted)
 {
     const uint32_t wanted = wanted_pages(plan, tract);
-    if (!wanted)
-        return 0;
-    const uint32_t mask = wanted | take_idle_pages(plan, tract, wanted);
-    if (!take_from_budget(plan, tract, mask))
-        return 0;
+    const uint32_t mask = wanted ? wanted | take_idle_pages(plan, tract, wanted) : 0;
+    if (!mask || !take_from_budget(plan, tract, mask))
+        return ARENA_OK;
     for (uint32_t rest = mask; rest; rest &= rest - 1)
-        uma_list_subpages(list, first_page(tract, rest), UMA_ALL_SUBPAGES);
+        UMA_TRY(add_page(plan, tract.segment, first_page(tract, rest)));
     set_membership(tract, mask & pages_in(tract, UMA_USED), UMA_CROSSED, true);
     set_membership(tract, mask, UMA_SENT, plan->to == ARENA_ON_DEVICE);
     if (plan->to == ARENA_ON_HOST)
         set_membership(tract, mask, UMA_BACKED, true);
-    return counted_bytes(plan, tract, wanted);
+    *counted += counted_bytes(plan, tract, wanted);
+    return ARENA_OK;
 }
 
 static arena_status_t prefetch(uma_arena_t *arena, selection_t selection, arena_side_t to,
                                arena_stream_t stream)
 {
-    plan_t plan = {.selection = selection, .to = to, .idle_allowance = UMA_FIRST_IDLE_ALLOWANCE};
-    UMA_EACH_SEGMENT (whole, arena) {
-        uma_range_list_t list;
-        size_t counted = 0;
-        uma_open_range_list(&list, whole.segment, to, stream);
+    plan_t plan = {.selection = selection,
+                   .to = to,
+                   .idle_allowance = UMA_FIRST_IDLE_ALLOWANCE,
+                   .stream = stream};
+    size_t counted = 0;
+    UMA_EACH_SEGMENT (whole, arena)
         for (size_t first = 0; first < whole.end; first += UMA_TRACT_PAGES)
-            counted += list_tract(&plan, &list, (tract_t){whole.segment, first});
-        const arena_status_t status = uma_move_range_list(&list);
-        *uma_traffic(arena, to) += uma_min(counted, list.moved);
-        if (status)
-            return status;
-    }
+            UMA_TRY(add_tract(&plan, (tract_t){whole.segment, first}, &counted));
+    UMA_TRY(move_pages(plan.pending, to, stream, &plan.moved));
+    *uma_traffic(arena, to) += uma_min(counted, plan.moved);
     return ARENA_OK;
 }
 
@@ -276,7 +298,7 @@ static arena_status_t drop_contents(uma_arena_t *arena, arena_stream_t stream)
                                        : (uma_filter_t){.any = UMA_ROOM, .none = UMA_SENT};
     arrange_duplicates(arena, ARENA_ON_HOST);
     for (uma_extent_t pages = {0}; uma_next_extent(arena, misplaced, &pages);) {
-        arena->backend->abandon(&pages.segment->memory, uma_extent_range(pages), stream);
+        uma_managed.abandon(uma_extent_address(pages), uma_extent_bytes(pages), stream);
         uma_remove_from_sets(pages, UMA_SENT);
     }
     uma_empty_sets(arena, UMA_CROSSED);
@@ -293,7 +315,7 @@ static arena_status_t trim(uma_arena_t *arena, arena_stream_t stream)
                                      hole.end - hole.end % UMA_TRACT_PAGES};
         if (tracts.first >= tracts.end)
             continue;
-        arena->backend->abandon(&hole.segment->memory, uma_extent_range(tracts), stream);
+        uma_managed.abandon(uma_extent_address(tracts), uma_extent_bytes(tracts), stream);
         uma_remove_from_sets(tracts, UMA_SENT);
     }
     return uma_finish_copies(arena, stream, ARENA_OK);
@@ -307,24 +329,15 @@ static arena_status_t prefetch_for_program(uma_arena_t *arena, uma_extent_t page
                                            arena_stream_t stream)
 {
     if (pages.segment)
-        return uma_move_pages(pages, to, stream);
-    arena_status_t status = ARENA_OK;
+        return move_pages(pages, to, stream, uma_traffic(arena, to));
+    plan_t plan = {.to = to, .stream = stream};
     UMA_EACH_EXTENT (used, arena, .any = UMA_USED,
                      .none = to == ARENA_ON_DEVICE ? UMA_PREFERS_HOST : 0)
-        for (size_t first = used.first, end; !status && first < used.end; first = end + 1) {
-            for (end = first; end < used.end && used.segment->promises[end].scratch != UINT8_MAX;)
-                end++;
-            if (end > first)
-                status = uma_move_pages((uma_extent_t){used.segment, first, end}, to, stream);
-        }
-    return status;
-}
-
-static void describe(const uma_arena_t *arena, arena_side_t to, FILE *file)
-{
-    (void)arena;
-    (void)to;
-    fputs("new pages, and then whatever is touched", file);
+        for (size_t page = used.first; page < used.end; page++)
+            if (used.segment->promises[page].scratch != UINT8_MAX)
+                UMA_TRY(add_page(&plan, used.segment, page));
+    *uma_traffic(arena, to) += plan.moved;
+    return move_pages(plan.pending, to, stream, uma_traffic(arena, to));
 }
 
 const uma_transfer_t uma_managed_transfer = {.send = send,
@@ -335,4 +348,5 @@ const uma_transfer_t uma_managed_transfer = {.send = send,
                                              .trim = trim,
                                              .prefetch = prefetch_for_program,
                                              .advise = uma_give_advice,
-                                             .describe = describe};
+                                             .what_travels =
+                                                 "new pages, and then whatever is touched"};

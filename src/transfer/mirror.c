@@ -9,89 +9,92 @@
 #include "gpu/streams.h"
 #include "gpu/views.h"
 #include "transfer/copies.h"
-#include "transfer/range_list.h"
 #include "transfer/shrink.h"
 #include "transfer/transfer.h"
 
 typedef struct transfer {
-    uma_filter_t pages;
+    unsigned skipped; /* the sets whose pages stay, though they are in use */
     arena_side_t to;
     arena_stream_t stream;
 } transfer_t;
 
-static const uma_filter_t travelling = {.any = UMA_USED, .none = UMA_IN_LATE_SEGMENT};
-
-static arena_status_t invalidate(uma_arena_t *arena, uma_extent_t pages)
-{
-    (void)arena;
-    uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
-    return ARENA_OK;
-}
-
 static void invalidate_matching(uma_arena_t *arena, uma_filter_t filter)
 {
     for (uma_extent_t pages = {0}; arena->incremental && uma_next_extent(arena, filter, &pages);)
-        invalidate(arena, pages);
+        uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
+}
+
+static arena_status_t invalidate(uma_arena_t *arena, uma_extent_t pages)
+{
+    if (pages.segment)
+        uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
+    else
+        invalidate_matching(arena, (uma_filter_t){0});
+    return ARENA_OK;
+}
+
+/* The subpages of the slices in one of uma_promises_t's fields. */
+static uma_subpages_t subpages_of(uint8_t slices)
+{
+    _Static_assert(UMA_SLAB_ALIGNMENT == 2 * UMA_SUBPAGE_BYTES, "a slice is two subpages");
+    unsigned subpages = 0;
+    for (unsigned rest = slices; rest; rest &= rest - 1)
+        subpages |= 3u << 2 * __builtin_ctz(rest);
+    return (uma_subpages_t)subpages;
 }
 
 static uma_subpages_t wanted_subpages(const uma_segment_t *segment, size_t page, bool ends_trip)
 {
     const uma_promises_t promises = segment->promises[page];
-    return (uma_subpages_t)~uma_subpages_of_slices(ends_trip ? promises.stays : promises.scratch);
+    return (uma_subpages_t)~subpages_of(ends_trip ? promises.stays : promises.scratch);
 }
 
-static void list_page(uma_range_list_t *list, size_t page, bool ends_trip)
+/* Adds the page's ranges to the segment's list of `count`, and returns the new count. */
+static size_t list_page(uma_segment_t *segment, size_t count, size_t page, bool ends_trip)
 {
-    uma_segment_t *segment = list->segment;
-    uma_subpages_t subpages = wanted_subpages(segment, page, ends_trip);
-    if (segment->arena->incremental) {
-        const uma_promises_t promises = segment->promises[page];
-        subpages = uma_plan_page(&segment->memory, page, subpages,
-                                 uma_subpages_of_slices(promises.stays & promises.read_only));
+    const uma_promises_t promises = segment->promises[page];
+    unsigned rest = uma_plan_page(&segment->memory, page, wanted_subpages(segment, page, ends_trip),
+                                  subpages_of(promises.stays & promises.read_only));
+    while (rest) {
+        const unsigned first = (unsigned)__builtin_ctz(rest),
+                       length = (unsigned)__builtin_ctz(~(rest >> first));
+        const size_t offset = (page << UMA_PAGE_SHIFT) + first * UMA_SUBPAGE_BYTES;
+        if (!count ||
+            segment->ranges[count - 1].offset + segment->ranges[count - 1].bytes != offset)
+            segment->ranges[count++] = (uma_range_t){offset, 0};
+        segment->ranges[count - 1].bytes += length * UMA_SUBPAGE_BYTES;
+        rest &= ~0u << (first + length);
     }
-    uma_list_subpages(list, page, subpages);
+    return count;
 }
 
-static void list_pages(uma_range_list_t *list, uma_extent_t pages, bool ends_trip)
+static arena_status_t move_segment(uma_segment_t *segment, const transfer_t *transfer)
 {
-    const bool may_skip = pages.segment->arena->incremental && !uma_in_sets(pages, UMA_PROMISED);
-    for (size_t page = pages.first; page < pages.end; page++) {
-        if (may_skip)
-            page = uma_plan_clean_pages(&pages.segment->memory, page, pages.end);
-        if (page < pages.end)
-            list_page(list, page, ends_trip);
-    }
-}
-
-/* Takes the first extent of a segment, and steps to that of the next. */
-static arena_status_t move_segment(uma_arena_t *arena, const transfer_t *transfer,
-                                   uma_extent_t *pages, bool *more)
-{
-    uma_segment_t *segment = pages->segment;
+    uma_arena_t *arena = segment->arena;
+    uma_memory_t *memory = &segment->memory;
+    size_t count = 0, *traffic = uma_traffic(arena, transfer->to);
     if (arena->incremental)
-        uma_begin_changes(&arena->gpu->tracker, &segment->memory, transfer->to);
-    uma_range_list_t list;
-    uma_open_range_list(&list, segment, transfer->to, transfer->stream);
-    do {
-        list_pages(&list, *pages, transfer->to == ARENA_ON_HOST);
-        *more = uma_next_extent(arena, transfer->pages, pages);
-    } while (*more && pages->segment == segment);
-
-    arena_status_t status = uma_move_range_list(&list);
-    if (!status && arena->incremental)
-        status = uma_launch_changes(&arena->gpu->tracker, &segment->memory, transfer->stream,
-                                    &list.moved);
-    *uma_traffic(arena, transfer->to) += list.moved;
-    return status;
+        uma_begin_changes(&arena->gpu->tracker, memory, transfer->to);
+    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_USED, .none = transfer->skipped) {
+        const bool may_skip = arena->incremental && !uma_in_sets(pages, UMA_PROMISED);
+        for (size_t page = pages.first;
+             (page = may_skip ? uma_plan_clean_pages(memory, page, pages.end) : page) < pages.end;
+             page++)
+            count = list_page(segment, count, page, transfer->to == ARENA_ON_HOST);
+    }
+    if (count)
+        UMA_TRY(arena->backend->move(memory, segment->ranges, count, transfer->to, transfer->stream,
+                                     traffic));
+    return uma_launch_changes(&arena->gpu->tracker, memory, transfer->stream, traffic);
 }
 
 static arena_status_t move(uma_arena_t *arena, const transfer_t *transfer)
 {
-    arena_status_t status = ARENA_OK;
-    uma_extent_t pages = {0};
-    for (bool more = uma_next_extent(arena, transfer->pages, &pages); more && !status;)
-        status = move_segment(arena, transfer, &pages, &more);
-    return status;
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_USED, .none = transfer->skipped) {
+        UMA_TRY(move_segment(pages.segment, transfer));
+        pages.end = pages.segment->page_count;
+    }
+    return ARENA_OK;
 }
 
 /* ---- A debug arena compares what was skipped ---- */
@@ -162,7 +165,7 @@ static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_
     uma_tracker_t *tracker = &arena->gpu->tracker;
     tracker->fears_pins = tracker->has_watch && uma_process_has_pins();
     invalidate_matching(arena, (uma_filter_t){.none = UMA_USED});
-    const transfer_t transfer = {travelling, ARENA_ON_DEVICE, stream};
+    const transfer_t transfer = {UMA_IN_LATE_SEGMENT, ARENA_ON_DEVICE, stream};
     const arena_status_t status = move(arena, &transfer);
     return status ? status : verify(arena, &transfer);
 }
@@ -177,8 +180,7 @@ static void count_fetched_changes(const uma_arena_t *arena)
 static arena_status_t fetch(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
     (void)owner;
-    transfer_t transfer = {travelling, ARENA_ON_HOST, stream};
-    transfer.pages.none |= UMA_ARRIVED;
+    const transfer_t transfer = {UMA_IN_LATE_SEGMENT | UMA_ARRIVED, ARENA_ON_HOST, stream};
     count_fetched_changes(arena);
     return move(arena, &transfer);
 }
@@ -190,7 +192,8 @@ static arena_status_t end_fetch(uma_arena_t *arena, arena_side_t owner, arena_st
         return ARENA_OK;
     count_fetched_changes(arena);
     invalidate_matching(arena, (uma_filter_t){.none = UMA_USED});
-    const arena_status_t status = verify(arena, &(transfer_t){travelling, ARENA_ON_HOST, stream});
+    const arena_status_t status =
+        verify(arena, &(transfer_t){UMA_IN_LATE_SEGMENT, ARENA_ON_HOST, stream});
     count_fetched_changes(arena);
     return status;
 }
@@ -210,13 +213,6 @@ static arena_status_t stop(uma_arena_t *arena, uma_context_t context)
     return ARENA_OK;
 }
 
-static void describe(const uma_arena_t *arena, arena_side_t to, FILE *file)
-{
-    const char *obstacle = uma_tracking_obstacle(&arena->gpu->tracker, to);
-    fprintf(file, "%s%s", obstacle ? "everything, as " : "only what changed",
-            obstacle ? obstacle : "");
-}
-
 const uma_transfer_t uma_mirror_transfer = {.start = start,
                                             .stop = stop,
                                             .send = send,
@@ -224,4 +220,4 @@ const uma_transfer_t uma_mirror_transfer = {.start = start,
                                             .end_fetch = end_fetch,
                                             .invalidate = invalidate,
                                             .trim = uma_shrink_mirror,
-                                            .describe = describe};
+                                            .what_travels = "only what changed"};

@@ -3,9 +3,10 @@
 #include "transfer/shrink.h"
 
 #include "backend/changes.h"
+#include "backend/device_copy.h"
 #include "gpu/streams.h"
 #include "gpu/views.h"
-#include "transfer/range_list.h"
+#include "transfer/copies.h"
 
 typedef struct survivors {
     uma_segment_t *segment;
@@ -24,8 +25,8 @@ static bool has_survivor(const void *context, uma_range_t range)
 static arena_status_t keep_only(uma_segment_t *segment, unsigned sets, arena_stream_t stream)
 {
     const survivors_t survivors = {segment, sets};
-    return segment->arena->backend->shrink(&segment->memory,
-                                           (uma_keeper_t){has_survivor, &survivors}, stream);
+    return uma_shrink_device_copy(&segment->memory, (uma_keeper_t){has_survivor, &survivors},
+                                  stream);
 }
 
 /* A full GPU has no space for the survivors' new memory beside the old. So the old goes first, and
@@ -36,14 +37,14 @@ static arena_status_t shrink_on_full_gpu(uma_segment_t *segment, arena_stream_t 
     arena_status_t status = keep_only(segment, UMA_PROMISED, stream);
     if (!status || status == ARENA_ERR_OUT_OF_MEMORY)
         status = uma_back_taken_pages(segment);
-    if (status)
-        return status;
-    uma_range_list_t list;
-    uma_open_range_list(&list, segment, ARENA_ON_DEVICE, stream);
-    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_USED, .none = UMA_PROMISED)
-        for (size_t page = pages.first; page < pages.end; page++)
-            uma_list_subpages(&list, page, UMA_ALL_SUBPAGES);
-    return uma_finish_copies(segment->arena, stream, uma_move_range_list(&list));
+    size_t moved = 0;
+    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_USED, .none = UMA_PROMISED) {
+        const uma_range_t range = uma_extent_range(pages);
+        if (!status)
+            status = uma_mirror_backend.move(&segment->memory, &range, 1, ARENA_ON_DEVICE, stream,
+                                             &moved);
+    }
+    return uma_finish_copies(segment->arena, stream, status);
 }
 
 arena_status_t uma_shrink_mirror(uma_arena_t *arena, arena_stream_t stream)

@@ -24,7 +24,8 @@ void uma_prepare_standbys(uma_arena_t *arena)
 
 size_t uma_step_within_standbys(const uma_arena_t *arena, size_t pages, size_t preferred)
 {
-    const size_t largest = uma_largest_standby(&arena->gpu->standbys) >> UMA_PAGE_SHIFT;
+    const uma_standbys_t *standbys = &arena->gpu->standbys;
+    const size_t largest = standbys->count ? standbys->sorted[0].bytes >> UMA_PAGE_SHIFT : 0;
     return largest >= pages ? uma_min(largest - largest % pages, preferred) : preferred;
 }
 

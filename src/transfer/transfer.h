@@ -2,11 +2,11 @@
  * table, so a hand-over need not know which backend it works on. */
 #ifndef UMA_TRANSFER_TRANSFER_H
 #define UMA_TRANSFER_TRANSFER_H
-#include <stdio.h>
 
 #include "core/page_sets.h"
 
-/* Any entry may be NULL, and UMA_TRANSFER then does nothing. `owner` is who will own the arena. */
+/* Any entry may be NULL, and UMA_TRANSFER then does nothing.  `owner` is who will own the arena,
+ * and pages with no segment stand for all of it. */
 typedef struct uma_transfer {
     /* When the arena is created, with no lock held, and when it is destroyed. */
     arena_status_t (*start)(uma_arena_t *arena, arena_stream_t stream);
@@ -30,13 +30,12 @@ typedef struct uma_transfer {
     /* Gives back what the GPU holds for free pages. Waits for the stream. */
     arena_status_t (*trim)(uma_arena_t *arena, arena_stream_t stream);
 
-    /* arena_prefetch and arena_advise. Pages with no segment stand for the whole arena. */
+    /* arena_prefetch and arena_advise.  */
     arena_status_t (*prefetch)(uma_arena_t *arena, uma_extent_t pages, arena_side_t to,
                                arena_stream_t stream);
     arena_status_t (*advise)(uma_arena_t *arena, uma_extent_t pages, arena_advice_t advice);
 
-    /* For a report: what travels in one direction under ARENA_INCREMENTAL. Never NULL. */
-    void (*describe)(const uma_arena_t *arena, arena_side_t to, FILE *file);
+    const char *what_travels; /* under ARENA_INCREMENTAL, for a report */
 } uma_transfer_t;
 
 #define UMA_TRANSFER(arena, step, ...)                                                             \

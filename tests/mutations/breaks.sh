@@ -104,7 +104,7 @@ caught_by test_model 'any_calls_keep_every_block [HOPPER MIRROR]'
 breaking "the host's realloc copies a byte too few" \
     src/api/alloc.c uma_resize_block 'block, uma_min(held, size)' 'block, uma_min(held - 1, size)'
 breaking "hand-over copies a byte too few" \
-    src/transfer/range_list.c uma_list_subpages 'offset, UMA_PAGE_BYTES' 'offset, UMA_PAGE_BYTES - 1'
+    src/transfer/mirror.c list_page '{offset, 0}' '{offset, (size_t)-1}'
 
 # ---- The order of a hand-over ----
 
@@ -133,7 +133,7 @@ breaking "a write of the host's is taken for none" \
 
 caught_by test_neighbours 'a_late_block_has_one_copy_for_the_host_kernels_and_cuda [HOPPER MIRROR]'
 breaking "the end of a trip overwrites a late block" \
-    src/transfer/mirror.c fetch 'transfer.pages.none |= UMA_ARRIVED;' 'transfer.pages.none = UMA_ARRIVED;'
+    src/transfer/mirror.c fetch 'UMA_IN_LATE_SEGMENT | ' ''
 
 caught_by test_stream_order 'its_stream_reuses_a_block_at_once_and_others_when_it_has_passed [HOPPER MIRROR]'
 breaking "another stream gets a block before its free has passed" \
@@ -155,7 +155,7 @@ breaking "a busy thread goes on reusing the common shard's blocks" \
 
 caught_by test_model 'any_calls_keep_every_block [HOPPER HOST]'
 breaking "a freed run does not join the hole before it" \
-    src/pages/holes.c uma_add_hole 'extent.first && ' '0 && '
+    src/pages/extent_lists.c uma_list_extent  'extent.first && ' '0 && '
 
 caught_by test_blocks calloc_zeroes_fresh
 breaking "calloc trusts a used page to be zero" \

@@ -3,6 +3,7 @@
 #include "backend/standby.h"
 #include "fake_cuda/managed_driver.h"
 #include "followed.h"
+#include "platform/blocking.h"
 #include "platform/os.h"
 #include "resources.h"
 
@@ -280,14 +281,29 @@ static void a_sync_replaces_the_standbys_that_a_launch_took(void)
     end_batch(second);
 }
 
-static void *stock_advise_and_take(void *standbys)
+static pthread_mutex_t arenas_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void use_standbys(uma_standbys_t *standbys, bool stocks)
 {
-    for (int round = 0; round < 50; round++) {
-        size_t bytes = TRACT_BYTES;
+    size_t bytes = TRACT_BYTES;
+    pthread_mutex_lock(&arenas_lock);
+    uma_release_while_blocked(&arenas_lock);
+    if (stocks) {
         uma_stock_standbys(standbys, 0, 8 * MIB);
         uma_advise_standbys(standbys, 0);
-        assert_cuda(cudaFree(uma_take_standby(standbys, &bytes)));
     }
+    void *taken = stocks ? NULL : uma_take_standby(standbys, &bytes);
+    uma_release_while_blocked(NULL);
+    pthread_mutex_unlock(&arenas_lock);
+    assert_cuda(cudaFree(taken));
+}
+
+static atomic_bool is_stocking = true;
+
+static void *take_standbys(void *standbys)
+{
+    while (is_stocking)
+        use_standbys(standbys, false);
     return NULL;
 }
 
@@ -298,7 +314,10 @@ static void each_standby_goes_to_one_thread(void)
     pthread_t threads[3];
     start_lean_machine();
     for (size_t i = 0; i < LENGTH(threads); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, stock_advise_and_take, &standbys), 0);
+        assert_int_equal(pthread_create(&threads[i], NULL, take_standbys, &standbys), 0);
+    for (int round = 0; round < 150; round++)
+        use_standbys(&standbys, true);
+    is_stocking = false;
     for (size_t i = 0; i < LENGTH(threads); i++)
         assert_int_equal(pthread_join(threads[i], NULL), 0);
     uma_release_standbys(&standbys, 0, UMA_CONTEXT_ALIVE);
