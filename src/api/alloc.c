@@ -396,12 +396,8 @@ static arena_status_t resize_in_place(uma_arena_t *arena, uma_cache_t *cache, ch
     uma_segment_t *segment = uma_own_segment_of(arena, block);
     const arena_side_t owner =
         segment && uma_host_is_shut_out(arena) ? uma_owner_at(segment, block) : ARENA_ON_HOST;
-    arena_status_t status =
-        uma_require_may_allocate(arena, owner == ARENA_ON_DEVICE ? UMA_BY_NAME : entry.caller);
-    if (!status)
-        status = look_up(arena, cache, block, &found);
-    if (status)
-        return status;
+    UMA_TRY(uma_require_may_allocate(arena, owner == ARENA_ON_DEVICE ? UMA_BY_NAME : entry.caller));
+    UMA_TRY(look_up(arena, cache, block, &found));
     if (!found.bytes)
         return uma_block_mistake(arena, found.misuse, ARENA_ON_HOST, block);
     /* A shared block moves, as the caller is about to write to it. */

@@ -247,9 +247,7 @@ static arena_status_t stage(uma_arena_t *arena, const copy_t *copy, bool *is_don
     streams->staging = staging;
     *is_done = true;
     if (streams->staged + copy->size > UMA_STAGING_BYTES) {
-        const arena_status_t status = uma_wait_for_transfers(arena);
-        if (status)
-            return status;
+        UMA_TRY(uma_wait_for_transfers(arena));
         streams->staged = 0;
     }
     const char *from = memcpy(streams->staging + streams->staged, copy->from.address, copy->size);

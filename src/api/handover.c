@@ -128,16 +128,13 @@ static arena_status_t receive(uma_arena_t *arena, arena_side_t owner, arena_stre
 
     /* The streams' callbacks may still allocate and free, so nothing is touched before they are
      * done. */
-    arena_status_t status =
-        owner == ARENA_ON_BOTH ? uma_wait_for_kernels(arena) : uma_wait_for_streams(arena, stream);
-    if (!status)
-        status = uma_drain_stream_pool(arena);
-    if (status)
-        return status;
+    UMA_TRY(owner == ARENA_ON_BOTH ? uma_wait_for_kernels(arena)
+                                   : uma_wait_for_streams(arena, stream));
+    UMA_TRY(uma_drain_stream_pool(arena));
     uma_gather_free_blocks(arena);
     uma_release_held_pages(arena);
     uma_empty_sets(arena, UMA_ARRIVED);
-    status = fetch_known_pages(arena, owner, stream, moves);
+    arena_status_t status = fetch_known_pages(arena, owner, stream, moves);
     if (status)
         return status;
 

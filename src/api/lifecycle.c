@@ -133,17 +133,15 @@ static void make_title(uma_arena_t *arena, const char *name)
  * allocation then serves only to notice a device reset, which virtual memory outlives. */
 static arena_status_t place(uma_arena_t *arena, const void *address)
 {
-    arena_status_t status = uma_place_arena(arena, address);
-    if (status)
-        return status;
+    UMA_TRY(uma_place_arena(arena, address));
     char *const handle = arena->start.base + UMA_HANDLE_DISTANCE;
     uma_register(arena, (arena_t *)(void *)handle);
     if (!uma_has_gpu(arena))
         return ARENA_OK;
     uma_kernels_t *kernels = &arena->gpu->kernels;
     kernels->device = (void *)(handle - UMA_HANDLE_OFFSET);
-    status = uma_map_device_memory(&arena->start, &arena->choice.gpu,
-                                   UMA_HANDLE_DISTANCE + kernels->heap_bytes);
+    arena_status_t status = uma_map_device_memory(&arena->start, &arena->choice.gpu,
+                                                  UMA_HANDLE_DISTANCE + kernels->heap_bytes);
     return status ? status
                   : uma_cuda_status(uma_cuda.zero(kernels->device, kernels->heap_bytes,
                                                   arena->gpu->streams.own),
@@ -347,10 +345,8 @@ arena_status_t arena_reset(arena_t *arena)
 static arena_status_t discard_unused_pages(uma_arena_t *arena)
 {
     UMA_EACH_EXTENT (pages, arena, .none = UMA_USED) {
-        const arena_status_t status = arena->backend->discard(
-            &pages.segment->memory, uma_extent_offset(pages), uma_extent_bytes(pages));
-        if (status)
-            return status;
+        UMA_TRY(arena->backend->discard(&pages.segment->memory, uma_extent_offset(pages),
+                                        uma_extent_bytes(pages)));
     }
     UMA_EACH_EXTENT (pages, arena, .any = UMA_ONCE_USED, .none = UMA_USED) {
         if (arena->tracked)

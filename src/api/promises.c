@@ -62,11 +62,8 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, const char *block
         return status;
     /* A slab's blocks share the word, and a running kernel's note about another would be lost. */
     if (found->bytes % UMA_PAGE_BYTES) {
-        status = uma_wait_for_kernels(arena);
-        if (!status)
-            status = copy_note(arena, &renewed, note, UMA_DOWNLOAD);
-        if (status)
-            return status;
+        UMA_TRY(uma_wait_for_kernels(arena));
+        UMA_TRY(copy_note(arena, &renewed, note, UMA_DOWNLOAD));
     }
     uma_end_promise(arena, block, found->bytes);
     renewed &= ~bit;

@@ -23,11 +23,8 @@ static size_t count_room(const uma_arena_t *arena)
 
 arena_status_t uma_take_census(uma_arena_t *arena, uma_census_t *census)
 {
-    arena_status_t status = uma_retire_pending(arena, true);
-    if (!status)
-        status = uma_fetch_all(arena);
-    if (status)
-        return status;
+    UMA_TRY(uma_retire_pending(arena, true));
+    UMA_TRY(uma_fetch_all(arena));
     uma_gather_free_blocks(arena);
     *census = (uma_census_t){.stats = {.committed_bytes = arena->pages->committed << UMA_PAGE_SHIFT,
                                        .bytes_to_device = arena->gpu->bytes_to_device,
@@ -100,9 +97,7 @@ static ssize_t append(void *cookie, const char *bytes, size_t count)
 static arena_status_t render(uma_arena_t *arena, uma_census_writer_t write, FILE *memory)
 {
     uma_census_t census;
-    const arena_status_t status = uma_take_census(arena, &census);
-    if (status)
-        return status;
+    UMA_TRY(uma_take_census(arena, &census));
     if (memory)
         write(arena, &census, memory);
     const bool is_whole = memory && fflush(memory) == 0 && !ferror(memory);

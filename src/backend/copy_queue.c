@@ -39,9 +39,7 @@ int uma_queue_copy(uma_copy_queue_t *queue, void *to, void *from, size_t bytes)
         return uma_cuda.copy(to, from, bytes, queue->direction, queue->stream);
     }
     if (queue->count == UMA_BATCH_COPIES) {
-        const int error = send(queue, queue->count);
-        if (error)
-            return error;
+        UMA_TRY(send(queue, queue->count));
         queue->count = 0;
     }
     UMA_ASSERT(queue->count < UMA_BATCH_COPIES);

@@ -120,9 +120,7 @@ static int cover(const uma_memory_t *memory, size_t granule, size_t end)
 static int update_view(const uma_memory_t *memory, size_t first, size_t end)
 {
     EACH_BACKING_IN (backing, &memory->mirror, first, end) {
-        const int error = set_access(memory, backing, AT_BASE, memory->mirror.device_access);
-        if (error)
-            return error;
+        UMA_TRY(set_access(memory, backing, AT_BASE, memory->mirror.device_access));
     }
     return 0;
 }

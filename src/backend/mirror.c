@@ -144,10 +144,8 @@ static int copy_range(const uma_mirror_t *mirror, uma_range_t range, uma_copy_qu
              *device = mirror->device_copy + range.offset;
         char *to = queue->direction == UMA_UPLOAD ? device : host;
         char *from = queue->direction == UMA_UPLOAD ? host : device;
-        const int error = pinned ? uma_queue_copy(queue, to, from, bytes)
-                                 : uma_cuda.copy(to, from, bytes, queue->direction, queue->stream);
-        if (error)
-            return error;
+        UMA_TRY(pinned ? uma_queue_copy(queue, to, from, bytes)
+                       : uma_cuda.copy(to, from, bytes, queue->direction, queue->stream));
         *moved += bytes;
         range = (uma_range_t){range.offset + bytes, range.bytes - bytes};
     }
@@ -159,9 +157,7 @@ static arena_status_t move(uma_memory_t *memory, const uma_range_t *ranges, size
 {
     uma_mirror_t *mirror = &memory->mirror;
     for (size_t i = 0; i < count; i++) {
-        const arena_status_t status = uma_back_device_copy(memory, ranges[i]);
-        if (status)
-            return status;
+        UMA_TRY(uma_back_device_copy(memory, ranges[i]));
     }
     const bool made_pins = uma_pin_ranges(mirror, ranges, count);
     uma_copy_queue_t queue;
@@ -250,9 +246,7 @@ static arena_status_t try_views(uma_memory_t *memory, arena_stream_t stream)
     const uint64_t sent = 0x756D6172656E6121, later = ~sent;
     uint64_t *word = (uint64_t *)(void *)memory->base, on_device = 0;
     *word = sent;
-    arena_status_t status = uma_set_device_access(memory, UMA_FULL_ACCESS);
-    if (status)
-        return status;
+    UMA_TRY(uma_set_device_access(memory, UMA_FULL_ACCESS));
     int error = uma_cuda.copy(memory->mirror.device_copy, memory->mirror.memfd.alias, sizeof sent,
                               UMA_UPLOAD, stream);
     if (!error)
@@ -260,7 +254,7 @@ static arena_status_t try_views(uma_memory_t *memory, arena_stream_t stream)
     *word = later;
     if (!error)
         error = uma_cuda.copy(&on_device, word, sizeof on_device, UMA_DOWNLOAD, stream);
-    status = uma_cuda_status(error, doing);
+    arena_status_t status = uma_cuda_status(error, doing);
     error = uma_cuda.wait_for_stream(stream);
     if (error) {
         /* The copy must not outlive its destination. */
@@ -286,10 +280,8 @@ arena_status_t uma_mirror_self_test(const uma_gpu_t *gpu)
 
     uma_memory_t memory = {.gpu = gpu, .bytes = UMA_PAGE_BYTES};
     arena_stream_t stream = NULL;
-    arena_status_t status = uma_cuda_status(uma_cuda.create_stream(&stream), "testing the mirror");
-    if (status)
-        return status;
-    status = map_copies(&memory, NULL, true);
+    UMA_TRY(uma_cuda_status(uma_cuda.create_stream(&stream), "testing the mirror"));
+    arena_status_t status = map_copies(&memory, NULL, true);
     if (!status) {
         status = try_views(&memory, stream);
         release(&memory, UMA_CONTEXT_ALIVE);

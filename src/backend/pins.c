@@ -311,9 +311,7 @@ static int unpin(uma_mirror_t *mirror, size_t page, size_t end)
         while (!is_in(tracts, PIN_STARTS, page))
             page--;
         const size_t stop = border_after(tracts, page, page_count(mirror));
-        const int error = uma_cuda.unpin(address_of(mirror, page));
-        if (error)
-            return error;
+        UMA_TRY(uma_cuda.unpin(address_of(mirror, page)));
         assign(tracts, PINNED, page, stop, false);
         assign(tracts, PIN_STARTS, page, page + 1, false);
         page = stop;
@@ -336,9 +334,7 @@ int uma_unpin_to_discard(uma_mirror_t *mirror, uma_range_t range)
     tract_t *tracts = mirror->tracts;
     const size_t first = first_page(range), end = end_page(range);
     const size_t from = first - first % UMA_TRACT_PAGES, to = next_tract(end - 1);
-    const int error = unpin(mirror, from, to);
-    if (error)
-        return error;
+    UMA_TRY(unpin(mirror, from, to));
     assign(tracts, TRAVELLED, from, to, false);
     assign(tracts, HUGE, from, to, false);
     return 0;

@@ -37,13 +37,10 @@ static int load_kernel(uma_tracker_t *tracker, const char *text, const char *key
                        arena_stream_t stream)
 {
     void *device_key = NULL;
-    int error = uma_driver.load_kernel(&tracker->kernel, text, UMA_SUBPAGE_KERNEL_NAME);
-    if (!error)
-        error = uma_cuda.allocate(&device_key, UMA_SUBPAGE_KEY_BYTES);
-    if (error)
-        return error;
+    UMA_TRY(uma_driver.load_kernel(&tracker->kernel, text, UMA_SUBPAGE_KERNEL_NAME));
+    UMA_TRY(uma_cuda.allocate(&device_key, UMA_SUBPAGE_KEY_BYTES));
     tracker->key = device_key;
-    error = uma_cuda.copy(device_key, key, UMA_SUBPAGE_KEY_BYTES, UMA_UPLOAD, stream);
+    int error = uma_cuda.copy(device_key, key, UMA_SUBPAGE_KEY_BYTES, UMA_UPLOAD, stream);
     return error ? error : uma_cuda.wait_for_stream(stream);
 }
 

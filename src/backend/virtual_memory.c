@@ -8,10 +8,8 @@ int uma_back_virtual_memory(const uma_virtual_memory_t *memory, const uma_gpu_t 
                             arena_side_t side)
 {
     unsigned long long backing = 0;
-    int error = uma_driver.create_backing(&backing, memory->bytes, uma_location_of(gpu, side));
-    if (error)
-        return error;
-    error = uma_driver.map(memory->address, memory->bytes, backing);
+    UMA_TRY(uma_driver.create_backing(&backing, memory->bytes, uma_location_of(gpu, side)));
+    int error = uma_driver.map(memory->address, memory->bytes, backing);
     /* The mapping keeps it alive. */
     UMA_TRY_TWICE(uma_driver.release_backing(backing));
     if (error)
@@ -38,14 +36,10 @@ int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma
                            arena_side_t side)
 {
     size_t granularity = 0;
-    int error = uma_mapping_granularity(gpu->device, &granularity);
-    if (error)
-        return error;
+    UMA_TRY(uma_mapping_granularity(gpu->device, &granularity));
     uma_virtual_memory_t made = {.bytes = uma_round_up(bytes, granularity)};
-    error = uma_driver.reserve(&made.address, made.bytes, granularity);
-    if (error)
-        return error;
-    error = uma_back_virtual_memory(&made, gpu, side);
+    UMA_TRY(uma_driver.reserve(&made.address, made.bytes, granularity));
+    int error = uma_back_virtual_memory(&made, gpu, side);
     if (error)
         uma_driver.unreserve(made.address, made.bytes);
     else

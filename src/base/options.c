@@ -194,13 +194,9 @@ static arena_status_t validate_options(const arena_options_t *options)
 
 static arena_status_t complete_settings(arena_options_t *settings, uma_shares_t *shares)
 {
-    arena_status_t status = validate_options(settings);
-    if (!status)
-        status = read_size("ARENA_MAX_BYTES", &settings->max_bytes, &shares->max_bytes);
-    if (!status)
-        status = read_size("ARENA_KERNEL_BYTES", &settings->kernel_bytes, &shares->kernel_bytes);
-    if (status)
-        return status;
+    UMA_TRY(validate_options(settings));
+    UMA_TRY(read_size("ARENA_MAX_BYTES", &settings->max_bytes, &shares->max_bytes));
+    UMA_TRY(read_size("ARENA_KERNEL_BYTES", &settings->kernel_bytes, &shares->kernel_bytes));
 
     const char *backend = settings->backend ? NULL : variable("ARENA_BACKEND");
     if (backend && !parse_backend(backend, &settings->backend))

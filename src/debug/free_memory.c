@@ -63,9 +63,7 @@ typedef enum action { SEND, FETCH, WIPE } action_t;
 /* The backend's own transfer would pin these pages, and count them as the program's traffic. */
 static arena_status_t act_on(uma_extent_t pages, action_t action, arena_stream_t stream)
 {
-    const arena_status_t status = uma_back_pages(pages);
-    if (status)
-        return status;
+    UMA_TRY(uma_back_pages(pages));
     int error = 0;
     for (size_t done = 0, bytes; !error && done < uma_extent_bytes(pages); done += bytes) {
         const char *address = uma_extent_address(pages) + done;

@@ -35,9 +35,7 @@ static int replace(uma_directory_t *directory, uint32_t shift)
     void *entries = NULL;
     if (directory->retired_count == sizeof directory->retired / sizeof *directory->retired)
         return 0;
-    const int error = uma_cuda.allocate(&entries, bytes_for(shift));
-    if (error)
-        return error;
+    UMA_TRY(uma_cuda.allocate(&entries, bytes_for(shift)));
     if (directory->entries) {
         directory->retired[directory->retired_count++] = directory->entries;
         directory->retired_bytes += bytes_for(directory->shift);

@@ -51,11 +51,9 @@ int uma_copy_records(uma_arena_t *arena, uma_direction_t direction)
         uma_record_t *host = pages.segment->gpu->records + pages.first;
         uma_record_t *device = pages.segment->gpu->span.records + pages.first;
         const bool up = direction == UMA_UPLOAD;
-        const int error = uma_cuda.copy(up ? device : host, up ? host : device,
-                                        uma_extent_pages(pages) * sizeof *host, direction,
-                                        arena->gpu->streams.own);
-        if (error)
-            return error;
+        UMA_TRY(uma_cuda.copy(up ? device : host, up ? host : device,
+                              uma_extent_pages(pages) * sizeof *host, direction,
+                              arena->gpu->streams.own));
     }
     return 0;
 }
@@ -79,11 +77,8 @@ arena_status_t uma_fetch_records(uma_arena_t *arena)
 {
     if (!uma_kernels_were_busy(arena))
         return ARENA_OK;
-    arena_status_t status = uma_complete_spans(arena);
-    if (!status)
-        status = fetch_changed_bits(arena);
-    if (status)
-        return status;
+    UMA_TRY(uma_complete_spans(arena));
+    UMA_TRY(fetch_changed_bits(arena));
     UMA_EACH_SEGMENT (whole, arena)
         for (size_t page = 0; page < whole.end; page += 64)
             whole.segment->sets[page / 64][__builtin_ctz(UMA_FETCHED)] |=
@@ -94,10 +89,9 @@ arena_status_t uma_fetch_records(uma_arena_t *arena)
 
 arena_status_t uma_fetch_all(uma_arena_t *arena)
 {
-    arena_status_t status = uma_wait_for_kernels(arena);
-    if (!status)
-        status = uma_fetch_news(arena);
-    return status ? status : uma_fetch_records(arena);
+    UMA_TRY(uma_wait_for_kernels(arena));
+    UMA_TRY(uma_fetch_news(arena));
+    return uma_fetch_records(arena);
 }
 
 /* A kernel may have been launched with no hand-over. It sets `changed` in the mailbox when it first

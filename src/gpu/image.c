@@ -27,10 +27,7 @@ static size_t allocation_bytes(const uma_kernels_t *kernels)
 static arena_status_t open_mailbox(uma_kernels_t *kernels)
 {
     void *mailbox = NULL, *on_device = NULL;
-    const arena_status_t status =
-        uma_system_status(uma_os_map_shared(&mailbox, sizeof *kernels->mailbox), creating);
-    if (status)
-        return status;
+    UMA_TRY(uma_system_status(uma_os_map_shared(&mailbox, sizeof *kernels->mailbox), creating));
     kernels->mailbox = mailbox;
     const int error = uma_cuda.pin_for_kernels(mailbox, sizeof *kernels->mailbox, &on_device);
     if (!error)

@@ -60,10 +60,8 @@ static size_t snapshot_bytes(const uma_kernel_file_t *file)
 static int write_variable(void *variable, const void *value, size_t size)
 {
     arena_stream_t stream = NULL;
-    int error = uma_cuda.create_stream(&stream);
-    if (error)
-        return error;
-    error = uma_cuda.copy(variable, value, size, UMA_UPLOAD, stream);
+    UMA_TRY(uma_cuda.create_stream(&stream));
+    int error = uma_cuda.copy(variable, value, size, UMA_UPLOAD, stream);
     /* The value may change or go after this call, so a wait that fails gets a second try. */
     if (!error && uma_cuda.wait_for_stream(stream))
         error = uma_cuda.wait_for_stream(stream);
@@ -191,9 +189,7 @@ static arena_status_t copy_globals(int device)
 static arena_status_t name(arena_t *arena, int device)
 {
     const arena_t *next = arena ? arena : gpus[device].fallback;
-    const arena_status_t status = next == arena_on(device) ? ARENA_OK : wait_for_kernels(device);
-    if (status)
-        return status;
+    UMA_TRY(next == arena_on(device) ? ARENA_OK : wait_for_kernels(device));
     gpus[device].was_named = true;
     set_arena(&gpus[device].named, arena, device);
     return tell_all(device);

@@ -78,9 +78,7 @@ arena_status_t uma_make_span(uma_segment_t *segment)
     const uma_arena_t *arena = segment->arena;
     const offsets_t offsets = offsets_for(segment->page_count);
     void *memory = NULL;
-    arena_status_t status = uma_allocate_tables(segment, offsets.end, &memory);
-    if (status)
-        return status;
+    UMA_TRY(uma_allocate_tables(segment, offsets.end, &memory));
     char *tables = memory;
     uma_span_t *span = &segment->gpu->span;
     *span = (uma_span_t){.base = (uintptr_t)segment->memory.base,
@@ -90,7 +88,7 @@ arena_status_t uma_make_span(uma_segment_t *segment)
                          .changed = (void *)(tables + offsets.changed),
                          .summaries = memory,
                          .table_bytes = offsets.end};
-    status = segment->memory.is_awaited ? ARENA_OK : pin_shapes(segment);
+    arena_status_t status = segment->memory.is_awaited ? ARENA_OK : pin_shapes(segment);
 
     /* Last, as no blocking call may come between choosing the numbers and entering them. */
     const size_t groups = uma_groups_for(span->bytes);
@@ -176,9 +174,7 @@ void uma_leave_span_to_kernel(uma_segment_t *segment, uint32_t turn)
 arena_status_t uma_complete_spans(uma_arena_t *arena)
 {
     UMA_EACH_SEGMENT (whole, arena) {
-        const arena_status_t status = pin_shapes(whole.segment);
-        if (status)
-            return status;
+        UMA_TRY(pin_shapes(whole.segment));
         arena->gpu->kernels.image->spans[whole.segment->slot] = whole.segment->gpu->span;
     }
     return ARENA_OK;

@@ -98,14 +98,10 @@ static int send_tables(uma_arena_t *arena)
 {
     UMA_EACH_SEGMENT (whole, arena) {
         uma_span_copy_t *copy = whole.segment->gpu;
-        int error = copy->awaited_grant
-                        ? uma_cuda.zero(copy->span.summaries, copy->span.table_bytes,
-                                        arena->gpu->streams.own)
-                        : 0;
-        if (!error)
-            error = uma_send_summaries(whole.segment);
-        if (error)
-            return error;
+        UMA_TRY(copy->awaited_grant ? uma_cuda.zero(copy->span.summaries, copy->span.table_bytes,
+                                                    arena->gpu->streams.own)
+                                    : 0);
+        UMA_TRY(uma_send_summaries(whole.segment));
     }
     return uma_copy_records(arena, UMA_UPLOAD);
 }

@@ -152,9 +152,7 @@ static arena_status_t find_more(uma_arena_t *arena, uma_run_spec_t spec, uma_ext
 arena_status_t uma_grow(uma_arena_t *arena, uma_run_spec_t spec, uma_extent_t *hole)
 {
     uma_gpu_scope_t scope;
-    const arena_status_t status = begin_growth(arena, &scope);
-    if (status)
-        return status;
+    UMA_TRY(begin_growth(arena, &scope));
     *hole = uma_fitting_hole(arena, spec);
     return end_growth(arena, &scope, hole->segment ? ARENA_OK : find_more(arena, spec, hole));
 }

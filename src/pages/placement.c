@@ -22,9 +22,7 @@ arena_status_t uma_place_arena(uma_arena_t *arena, const void *address)
                         "options.address is %p: give a multiple of 32 MiB below 2^47, such as "
                         "0x400000000000, or NULL",
                         address);
-    const arena_status_t status = uma_has_gpu(arena) ? require_gpu_can_place(arena) : ARENA_OK;
-    if (status)
-        return status;
+    UMA_TRY(uma_has_gpu(arena) ? require_gpu_can_place(arena) : ARENA_OK);
     bool is_taken = false;
     return start ? uma_reserve_at(&arena->start, &arena->choice.gpu, start, UMA_ADDRESS_STEP,
                                   &is_taken)

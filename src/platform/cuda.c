@@ -183,11 +183,9 @@ static int pin(void *memory, size_t bytes)
 
 static int pin_for_kernels(void *memory, size_t bytes, void **device_address)
 {
-    int error = UMA_BLOCKING(
-        cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable));
-    if (error)
-        return error;
-    error = UMA_BLOCKING(cudaHostGetDevicePointer(device_address, memory, 0));
+    UMA_TRY(UMA_BLOCKING(
+        cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable)));
+    int error = UMA_BLOCKING(cudaHostGetDevicePointer(device_address, memory, 0));
     if (error)
         UMA_BLOCKING(cudaHostUnregister(memory));
     return error;

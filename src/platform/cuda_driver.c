@@ -153,9 +153,7 @@ static int load(void)
     } functions[] = {DRIVER_FUNCTIONS(DESCRIBE)};
 
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-        const int error = find(functions[i].name, 12000, functions[i].slot);
-        if (error)
-            return error;
+        UMA_TRY(find(functions[i].name, 12000, functions[i].slot));
     }
 #define STORE(function) driver.function = found.function;
     DRIVER_FUNCTIONS(STORE)
@@ -228,9 +226,7 @@ static int identify(const void *memory, unsigned long long *identity)
     int error = (int)DRIVER(cuPointerGetAttribute)(identity, attribute, (uintptr_t)memory);
     /* The runtime binds a thread to its context only when a call needs it. */
     if (error == CUDA_ERROR_INVALID_CONTEXT || error == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
-        error = UMA_BLOCKING(cudaFree(NULL));
-        if (error)
-            return error;
+        UMA_TRY(UMA_BLOCKING(cudaFree(NULL)));
         error = (int)DRIVER(cuPointerGetAttribute)(identity, attribute, (uintptr_t)memory);
     }
     if (error != CUDA_ERROR_INVALID_VALUE)
@@ -243,9 +239,7 @@ static int identify(const void *memory, unsigned long long *identity)
 static int load_kernel(uma_cuda_kernel_t *kernel, const char *text, const char *name)
 {
     CUmodule module = NULL;
-    const int error = (int)DRIVER(cuModuleLoadData)(&module, text);
-    if (error)
-        return error;
+    UMA_TRY((int)DRIVER(cuModuleLoadData)(&module, text));
     kernel->module = module;
     return (int)DRIVER(cuModuleGetFunction)(&kernel->function, module, name);
 }

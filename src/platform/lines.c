@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "platform/try.h"
+
 static int visit_lines(int file, int (*visit)(char *line, void *context), void *context)
 {
     char chunk[UMA_LINE_BYTES], line[UMA_LINE_BYTES];
@@ -20,9 +22,7 @@ static int visit_lines(int file, int (*visit)(char *line, void *context), void *
             }
             line[length] = '\0';
             length = 0;
-            const int error = visit(line, context);
-            if (error)
-                return error;
+            UMA_TRY(visit(line, context));
         }
     }
     line[length] = '\0';

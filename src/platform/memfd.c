@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "platform/os.h"
+#include "platform/try.h"
 
 /* By number, as older headers lack the names. */
 enum { ADVICE_POPULATE_WRITE = 23, ADVICE_COLLAPSE = 25, LEAVE_MAPPED = 4 };
@@ -71,10 +72,8 @@ int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, s
 int uma_memfd_park(char *view, size_t bytes, char **parked)
 {
     void *target = NULL;
-    int error = uma_os_reserve(
-        &target, bytes, bytes % UMA_GIANT_PAGE_BYTES ? UMA_HUGE_PAGE_BYTES : UMA_GIANT_PAGE_BYTES);
-    if (error)
-        return error;
+    UMA_TRY(uma_os_reserve(
+        &target, bytes, bytes % UMA_GIANT_PAGE_BYTES ? UMA_HUGE_PAGE_BYTES : UMA_GIANT_PAGE_BYTES));
     if (mremap(view, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | LEAVE_MAPPED, target) !=
         MAP_FAILED) {
         *parked = target;
@@ -82,7 +81,7 @@ int uma_memfd_park(char *view, size_t bytes, char **parked)
     }
     /* Linux may unmap the target before it finds fault with the view, and by now another thread may
      * have mapped those addresses. Leaking them is the lesser harm. */
-    error = errno;
+    int error = errno;
     if (error != EFAULT && error != EINVAL)
         uma_os_unmap(target, bytes);
     return error;

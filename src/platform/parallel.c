@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "platform/all_threads.h"
+#include "platform/try.h"
 
 enum { MAX_THREADS = 16, STACK_BYTES = 256 << 10 };
 
@@ -25,15 +26,13 @@ static void *work(void *argument)
 int uma_start_thread(pthread_t *thread, size_t stack_bytes, void *(*body)(void *), void *argument)
 {
     pthread_attr_t attributes;
-    int error = pthread_attr_init(&attributes);
-    if (error)
-        return error;
+    UMA_TRY(pthread_attr_init(&attributes));
     if (stack_bytes)
         pthread_attr_setstacksize(&attributes, stack_bytes);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    error = pthread_create(thread, &attributes, body, argument);
+    int error = pthread_create(thread, &attributes, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;

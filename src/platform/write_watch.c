@@ -16,6 +16,7 @@
 #include "platform/lines.h"
 #include "platform/os.h"
 #include "platform/parallel.h"
+#include "platform/try.h"
 
 /* Linux's interface, spelt out as older headers lack most of it. */
 enum {
@@ -111,11 +112,9 @@ static int try_out(const uma_write_watch_t *watch)
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = 3 * page;
     void *memory = NULL;
     size_t written = 0;
-    int error = uma_os_map_shared(&memory, bytes);
-    if (error)
-        return error;
+    UMA_TRY(uma_os_map_shared(&memory, bytes));
     char *pages = memset(memory, 1, bytes);
-    error = uma_watch_memory(watch, pages, bytes);
+    int error = uma_watch_memory(watch, pages, bytes);
     if (!error)
         error = uma_set_write_protection(watch, pages, bytes, true);
     if (!error) {

@@ -141,10 +141,8 @@ static arena_status_t adopt_blocks(load_t *load)
         const size_t range = entry->range;
         const uma_run_spec_t spec = {uma_pages_for(entry->row->slot_bytes), 1, UMA_FOR_BLOCKS};
         uma_segment_t *segment = NULL;
-        const arena_status_t status =
-            uma_add_segment(arena, spec, load->pages[range], 0, &load->memory[range], &segment);
-        if (status)
-            return status;
+        UMA_TRY(
+            uma_add_segment(arena, spec, load->pages[range], 0, &load->memory[range], &segment));
         for (size_t hole = 0; entry->row && entry->range == range; entry++)
             hole = uma_adopt_row(arena, entry->row, segment, hole);
     }

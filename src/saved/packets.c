@@ -147,10 +147,8 @@ static section_t data_section(const uma_file_header_t *header)
 static int read_packet(uma_reader_t *reader, section_t section, size_t index, char *buffer)
 {
     const size_t bytes = packet_bytes(section, index);
-    const int error = read_bytes(reader, buffer, bytes + CHECKSUM_BYTES,
-                                 section.offset + index * UMA_PACKET_BUFFER_BYTES);
-    if (error)
-        return error;
+    UMA_TRY(read_bytes(reader, buffer, bytes + CHECKSUM_BYTES,
+                       section.offset + index * UMA_PACKET_BUFFER_BYTES));
     const uint32_t checksum = uma_crc32c(buffer, bytes);
     reader->sum += (section.first_packet + index) * checksum;
     return memcmp(buffer + bytes, &checksum, sizeof checksum) ? CHANGED : 0;

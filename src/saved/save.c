@@ -73,9 +73,7 @@ static arena_status_t read_bytes(save_t *save, void *destination, const char *ad
         if (is_on_gpu(save->arena, address, &bytes)) {
             const bool is_near =
                 (uintptr_t)address - (uintptr_t)save->window_start < save->window_bytes;
-            const arena_status_t status = is_near ? ARENA_OK : move_window(save, address);
-            if (status)
-                return status;
+            UMA_TRY(is_near ? ARENA_OK : move_window(save, address));
             const size_t offset = (size_t)(address - save->window_start);
             from = save->window + offset;
             bytes = uma_min(bytes, save->window_bytes - offset);
@@ -289,12 +287,10 @@ static arena_status_t set_host_view(const save_t *save, bool is_open)
 
 static arena_status_t save_arena(save_t *save, const arena_t *handle, const void *root)
 {
-    arena_status_t status = make_map(save, handle);
-    if (status)
-        return status;
+    UMA_TRY(make_map(save, handle));
     if (uma_has_gpu(save->arena) || save->arena->owner != ARENA_ON_DEVICE)
         return write_arena(save, root);
-    status = set_host_view(save, true);
+    arena_status_t status = set_host_view(save, true);
     const uma_failure_t failure = uma_remember_failure(status ? status : write_arena(save, root));
     status = set_host_view(save, false);
     return failure.status ? uma_recall_failure(&failure) : status;

@@ -62,11 +62,8 @@ static arena_status_t grant_stretch(uma_arena_t *arena, uma_grant_t *grant, uma_
 {
     const uma_extent_t hole = uma_hole_around(pages);
     pages.first = pages.end - uma_min(most, uma_extent_pages(pages));
-    arena_status_t status = uma_back_pages(pages);
-    if (!status)
-        status = uma_set_segment_view(pages.segment, UMA_FULL_ACCESS);
-    if (status)
-        return status;
+    UMA_TRY(uma_back_pages(pages));
+    UMA_TRY(uma_set_segment_view(pages.segment, UMA_FULL_ACCESS));
     uma_add_to_room(arena, hole, pages);
     uma_note_listed(pages);
     uma_close_to_host(pages);

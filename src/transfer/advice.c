@@ -165,8 +165,7 @@ static arena_status_t end_duplicates(const uma_arena_t *arena, arena_side_t owne
 
 arena_status_t uma_advise_for_owner(const uma_arena_t *arena, arena_side_t owner)
 {
-    arena_status_t status = uma_advise_granted_segments(arena);
-    if (!status)
-        status = begin_duplicates(arena, owner);
-    return status ? status : end_duplicates(arena, owner);
+    UMA_TRY(uma_advise_granted_segments(arena));
+    UMA_TRY(begin_duplicates(arena, owner));
+    return end_duplicates(arena, owner);
 }

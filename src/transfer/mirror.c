@@ -158,9 +158,7 @@ static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_
     if (arena->owner != ARENA_ON_HOST)
         return ARENA_OK;
     UMA_EACH_SEGMENT (whole, arena) {
-        const arena_status_t status = uma_back_taken_pages(whole.segment);
-        if (status)
-            return status;
+        UMA_TRY(uma_back_taken_pages(whole.segment));
     }
     uma_tracker_t *tracker = &arena->gpu->tracker;
     tracker->fears_pins = tracker->has_watch && uma_process_has_pins();
