@@ -34,12 +34,44 @@ static __device__ __forceinline__ bool has_block(const batch_t &batch, unsigned 
     return *index << batch.lane_shift == thread_index() && *index < batch.count;
 }
 
+/* The volatile keeps the compiler from making a loop of the recursion. */
+/* NOLINTNEXTLINE(misc-no-recursion): recursion is what is measured */
+static __device__ __noinline__ void *allocate_below(adapter_heap_t *heap, size_t size,
+                                                    unsigned depth)
+{
+    void *volatile block =
+        depth ? allocate_below(heap, size, depth - 1) : adapter_allocate(heap, size);
+    return block;
+}
+
+template <caller_t caller>
+static __device__ __forceinline__ void *allocate_as(adapter_heap_t *heap, const batch_t &batch,
+                                                    unsigned index)
+{
+    enum { MOMENTS = 8 };
+    const unsigned size = size_of(batch, index), moment = __umulhi(stamp_of(batch, index), MOMENTS);
+    if (caller == CONVERGED)
+        return adapter_allocate(heap, size);
+    if (caller == RECURSIVE)
+        return allocate_below(heap, size, moment);
+    void *block = NULL;
+    const unsigned lanes = __activemask();
+#pragma unroll 1
+    for (unsigned step = 0; step < MOMENTS; step++) {
+        if (step == moment)
+            block = adapter_allocate(heap, size);
+        __syncwarp(lanes);
+    }
+    return block;
+}
+
+template <caller_t caller>
 static __global__ void allocate_blocks(adapter_heap_t *heap, batch_t batch)
 {
     unsigned index;
     if (!has_block(batch, &index))
         return;
-    uint32_t *block = (uint32_t *)adapter_allocate(heap, size_of(batch, index));
+    uint32_t *block = (uint32_t *)allocate_as<caller>(heap, batch, index);
     if (block)
         *block = stamp_of(batch, index);
     batch.blocks[index] = block;
@@ -61,7 +93,7 @@ static __device__ bool keeps_stamps(volatile uint32_t *block, unsigned size, uin
     return *block == stamp && *last == stamp;
 }
 
-static __global__ void churn_blocks(adapter_heap_t *heap, batch_t batch)
+template <caller_t caller> static __global__ void churn_blocks(adapter_heap_t *heap, batch_t batch)
 {
     unsigned thread;
     if (!has_block(batch, &thread))
@@ -70,7 +102,7 @@ static __global__ void churn_blocks(adapter_heap_t *heap, batch_t batch)
     for (unsigned pair = 0; pair < CHURN_PAIRS; pair++) {
         const unsigned index = thread * CHURN_PAIRS + pair;
         const unsigned size = size_of(batch, index);
-        volatile uint32_t *block = (uint32_t *)adapter_allocate(heap, size);
+        volatile uint32_t *block = (uint32_t *)allocate_as<caller>(heap, batch, index);
         if (!block) {
             atomicAdd(batch.faults, 1);
             return;
@@ -138,6 +170,22 @@ template <void (*kernel)(adapter_heap_t *, batch_t)> static void launch(void *he
     kernel<<<thread_blocks, THREADS_PER_THREAD_BLOCK>>>((adapter_heap_t *)heap, batch);
 }
 
+static void launch_allocate(void *heap, batch_t batch)
+{
+    static void (*const launches[CALLERS])(void *, batch_t) = {launch<allocate_blocks<CONVERGED>>,
+                                                               launch<allocate_blocks<DIVERGENT>>,
+                                                               launch<allocate_blocks<RECURSIVE>>};
+    launches[batch.caller](heap, batch);
+}
+
+static void launch_churn(void *heap, batch_t batch)
+{
+    static void (*const launches[CALLERS])(void *, batch_t) = {launch<churn_blocks<CONVERGED>>,
+                                                               launch<churn_blocks<DIVERGENT>>,
+                                                               launch<churn_blocks<RECURSIVE>>};
+    launches[batch.caller](heap, batch);
+}
+
 static void *open_heap(size_t bytes)
 {
     return adapter_open(bytes);
@@ -155,14 +203,14 @@ __attribute__((constructor)) static void add_this_allocator(void)
                                           ADAPTER_SURVIVES_EXHAUSTION,
                                           open_heap,
                                           close_heap,
-                                          launch<allocate_blocks>,
+                                          launch_allocate,
                                           launch<free_blocks>,
-                                          launch<churn_blocks>,
+                                          launch_churn,
                                           launch<fill_batch>,
                                           launch_replace,
                                           launch_on_lists<build_lists>,
                                           launch_on_lists<free_lists>,
-                                          (const void *)allocate_blocks,
+                                          (const void *)allocate_blocks<CONVERGED>,
                                           (const void *)free_blocks};
     add_allocator(&allocator);
 }

@@ -27,6 +27,10 @@ enum {
     THREADS_PER_THREAD_BLOCK = 256
 };
 
+/* How a warp's lanes come to the allocator: together, each at a step of its own in a loop, or each
+ * at a depth of its own in a recursion. */
+typedef enum caller { CONVERGED, DIVERGENT, RECURSIVE, CALLERS } caller_t;
+
 /* The blocks of one launch. The pointers are to device memory. */
 typedef struct batch {
     uint32_t **blocks;
@@ -37,6 +41,7 @@ typedef struct batch {
     unsigned seed;
     unsigned lane_shift; /* 0: every lane has a block; 5: one lane of each warp has */
     bool thorough;       /* churn reads its blocks back */
+    caller_t caller;     /* of allocate and churn */
 } batch_t;
 
 /* The start of a block in a list. Positions count from the list's tail. */

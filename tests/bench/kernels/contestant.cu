@@ -169,8 +169,9 @@ static batch_t batch_of(const turn_t *turn, unsigned count)
     }
     const unsigned lane_shift = task->work == WORK_ONE_LANE ? ONE_LANE_SHIFT : 0;
     const bool thorough = turn->first || turn->last;
-    return {blocks,     &counters->faults, &counters->nulls, count,
-            task->size, turn->number,      lane_shift,       thorough};
+    return {blocks,     &counters->faults, &counters->nulls,
+            count,      task->size,        turn->number,
+            lane_shift, thorough,          (caller_t)(task->work / WORK_OF_NEXT_CALLER)};
 }
 
 static double time_kernel(void (*launch)(void *, batch_t), const batch_t &batch)
@@ -332,7 +333,7 @@ static double registers_of(const void *kernel)
 
 static void play(const turn_t *turn, outcome_t *outcome)
 {
-    const work_t work = (work_t)turn->task.work;
+    const work_t work = (work_t)(turn->task.work % WORK_OF_NEXT_CALLER);
     const bool overfills = work == WORK_OVERFILL || work == WORK_OVERFILL_FREEING;
     if (turn->first || work == WORK_FRESH || work == WORK_HOLES || overfills)
         freshen_heap(turn->task.heap_bytes);

@@ -22,6 +22,9 @@ typedef enum work {
     WORK_OVERFILL_FREEING /* the same, but a thread that gets NULL frees its list */
 } work_t;
 
+/* A task's work is one of those, plus this for each step of caller_t. */
+enum { WORK_OF_NEXT_CALLER = 32 };
+
 enum { FIGURE_ALLOCATE = 0, FIGURE_FREE = 1 };
 enum { FIGURE_CHURN = 0 };
 enum { FIGURE_USED_BYTES = 0, FIGURE_LIVE_BYTES = 1 };

@@ -1,7 +1,9 @@
 /* The kernels' allocator beside the limit, CUDA's malloc, and the peers whose adapters were linked
  * in (see adapter.cu). ARENA_BACKEND replaces the mirror. BENCH_PLAYERS="limit ..." names the only
  * ones that play beside umarena. */
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../gpu.h"
@@ -300,6 +302,66 @@ static void measure_tenfold(void)
     contestant_stop(&tenfold);
 }
 
+/* ---- The sweep ---- */
+
+enum { SWEEP_TURNS = 3, MOST_IN_SWEEP = 1 << 18, LARGEST_IN_SWEEP = 16 * MIB };
+
+/* The classes step by 16 bytes up to 128, and then by a quarter of a power of two. After the last
+ * size of one comes the first of the next. */
+static unsigned next_in_sweep(unsigned size)
+{
+    const unsigned step = size < 128 ? 16 : 1U << (29 - __builtin_clz(size));
+    return size % step ? size - size % step + step : size + 16;
+}
+
+/* With many live blocks it times the allocating kernel, and with few the churning one. */
+static void sweep(const char *which, caller_t caller, work_t work)
+{
+    const row_name_t name = row_name(work == WORK_USED ? "sweep-many" : "sweep-few", which);
+    if (!bench_wants(name.text))
+        return;
+    char note[NOTE_BYTES] = "";
+    double our_logs = 0, their_logs = 0, points = 0, worst = 0;
+    for (unsigned size = 16; size <= LARGEST_IN_SWEEP; size = next_in_sweep(size)) {
+        const unsigned fitting = 1024 * MIB / size,
+                       count = fitting < MOST_IN_SWEEP ? fitting : MOST_IN_SWEEP;
+        contest_t contest;
+        hold(&contest, LIMIT,
+             (task_t){work + caller * WORK_OF_NEXT_CALLER, size,
+                      work == WORK_USED ? count : count / 4, heap_bytes},
+             SWEEP_TURNS);
+        if (reported_failure(&contest.entries[0], name.text))
+            return;
+        if (contest.count < 2 || entry_failed(&contest.entries[1])) {
+            bench_report_skipped(name.text, "it needs the limit");
+            return;
+        }
+        const double ours = median(&contest, 0, FIGURE_ALLOCATE),
+                     theirs = median(&contest, 1, FIGURE_ALLOCATE);
+        if (getenv("BENCH_POINTS"))
+            printf("%s, %u bytes: %.4f ms, limit %.4f\n", name.text, size, ours, theirs);
+        our_logs += log(ours);
+        their_logs += log(theirs);
+        points++;
+        if (ours / theirs > worst) {
+            worst = ours / theirs;
+            snprintf(note, sizeof note, "geometric mean; the worst point is %.1f, at %u bytes",
+                     worst, size);
+        }
+    }
+    bench_report(&(bench_row_t){name.text, "ms", exp(our_logs / points), "limit",
+                                exp(their_logs / points), 0, note});
+}
+
+static void measure_sweeps(void)
+{
+    static const char *const callers[CALLERS] = {"converged", "divergent", "recursive"};
+    for (caller_t caller = CONVERGED; caller < CALLERS; caller++) {
+        sweep(callers[caller], caller, WORK_USED);
+        sweep(callers[caller], caller, WORK_CHURN);
+    }
+}
+
 /* ---- The rows of a crowded heap ---- */
 
 /* `row` lacks our figure and the note. `percent_of` says what FIGURE_PERCENT counts. */
@@ -434,6 +496,7 @@ int main(int argc, char **argv)
     measure_pair("1MiB", (task_t){WORK_USED, MIB, MIB_BLOCKS, heap_bytes}, LIMIT | PEER, FEW_TURNS);
     measure_pair("40KiB", (task_t){WORK_USED, SLAB_BLOCK_BYTES, SLAB_BLOCKS, heap_bytes},
                  LIMIT | PEER, FEW_TURNS);
+    measure_sweeps();
     stop_players(LIMIT | PEER); /* the rows below need their memory */
 
     measure_survivors(smallest_size);
