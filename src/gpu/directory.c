@@ -85,15 +85,12 @@ size_t uma_directory_bytes(const uma_arena_t *arena)
 
 /* ---- Building ---- */
 
-typedef struct bin_plan {
-    uint32_t pages, crowded_pages, next_crowded_row, next_open_row;
-} bin_plan_t;
-
+/* A bin's pages are listed by whether they are crowded. Those that get no row are still found
+ * through the sets. */
 typedef struct plan {
-    uma_heap_t *image;
-    uint32_t shift, stripe_mask;
-    bin_plan_t bins[UMA_CLASSES][UMA_STRIPES];
-    size_t lengths[UMA_CLASSES];
+    uint32_t stripes;
+    uint32_t pages[UMA_CLASSES][UMA_STRIPES][2]; /* counted, and then those that still get a row */
+    uint32_t next_row[UMA_CLASSES][UMA_STRIPES][2];
     uint64_t *entries[UMA_CLASSES];
 } plan_t;
 
@@ -109,76 +106,74 @@ static bool is_crowded(uint64_t state)
     return free_blocks(state) * 8 < uma_class_blocks(uma_state_class(state));
 }
 
-/* A page keeps its stripe, as the next launch is likely to spread its demand like the last. */
-static void count_page(plan_t *plan, uint64_t state, const uma_record_t *device_record)
+/* Counts the kernels' small pages, or once there are entries, gives them their rows. A page keeps
+ * its stripe, as the next launch is likely to spread its demand like the last. */
+static void visit_pages(const uma_arena_t *arena, plan_t *plan)
 {
-    (void)device_record;
-    const uint32_t size_class = uma_state_class(state);
-    const uint32_t stripe = uma_state_stripe(state) & plan->stripe_mask;
-    bin_plan_t *bin = &plan->bins[size_class][stripe];
-    bin->pages++;
-    if (is_crowded(state)) {
-        bin->crowded_pages++;
-        plan->image->bins[stripe][size_class].cursor += uma_class_blocks(size_class);
-        plan->image->bins[stripe][size_class].freed += free_blocks(state);
-    }
-    const size_t places = (size_t)bin->pages * (plan->stripe_mask + 1);
-    plan->lengths[size_class] =
-        uma_min(uma_max(plan->lengths[size_class], places), (size_t)1 << plan->shift);
-}
-
-/* Where rows wrap round, the entry goes to the first that lies ahead of the cursor. */
-static void place_page(plan_t *plan, uint64_t state, const uma_record_t *device_record)
-{
-    const uint32_t size_class = uma_state_class(state);
-    const uint32_t stripe = uma_state_stripe(state) & plan->stripe_mask;
-    bin_plan_t *bin = &plan->bins[size_class][stripe];
-    const size_t stripes = plan->stripe_mask + 1, length = (size_t)1 << plan->shift;
-    const size_t row =
-        is_crowded(state) ? bin->next_crowded_row++ : bin->crowded_pages + bin->next_open_row++;
-    const size_t place = row * stripes + stripe;
-    uint64_t *entry = &plan->entries[size_class][place % length];
-    if (is_crowded(state) ? !*entry : (row - bin->crowded_pages) * stripes < length)
-        *entry = (uint64_t)(place / length) << UMA_GENERATION_SHIFT | (uintptr_t)device_record;
-}
-
-static void each_small_page(const uma_arena_t *arena, plan_t *plan,
-                            void (*visit)(plan_t *, uint64_t, const uma_record_t *))
-{
-    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED) {
-        const uma_span_copy_t *copy = used.segment->gpu;
-        for (size_t page = used.first; page < used.end;) {
-            const uint64_t state = copy->records[page].state;
-            if (uma_is_small(state))
-                visit(plan, state, &copy->span.records[page]);
-            page += uma_pages_from(state);
+    UMA_EACH_EXTENT (used, arena, .any = UMA_KERNEL_USED)
+        for (size_t page = used.first; page < used.end;
+             page += uma_pages_from(used.segment->gpu->records[page].state)) {
+            const uint64_t state = used.segment->gpu->records[page].state;
+            if (!uma_is_small(state))
+                continue;
+            const uint32_t size_class = uma_state_class(state),
+                           stripe = uma_state_stripe(state) % plan->stripes;
+            uint32_t *pages = &plan->pages[size_class][stripe][is_crowded(state)];
+            if (!plan->entries[size_class]) {
+                ++*pages;
+            } else if (*pages) {
+                --*pages;
+                const size_t row = plan->next_row[size_class][stripe][is_crowded(state)]++;
+                plan->entries[size_class][row * plan->stripes + stripe] =
+                    (uintptr_t)&used.segment->gpu->span.records[page];
+                arena->gpu->kernels.image->bins[stripe][size_class].freed +=
+                    is_crowded(state) ? free_blocks(state) : 0;
+            }
         }
+}
+
+/* Fits the counted pages into a class's entries, the open ones first. Returns how many entries that
+ * takes. */
+static size_t fit_rows(const uma_kernels_t *kernels, plan_t *plan, uint32_t size_class)
+{
+    const uint32_t most = (1u << kernels->directory.shift) / plan->stripes;
+    size_t rows = 0;
+    for (uint32_t stripe = 0; stripe < plan->stripes; stripe++) {
+        uint32_t *pages = plan->pages[size_class][stripe];
+        pages[false] = (uint32_t)uma_min(pages[false], most);
+        pages[true] = plan->next_row[size_class][stripe][false] =
+            (uint32_t)uma_min(pages[true], most - pages[false]);
+        kernels->image->bins[stripe][size_class].cursor =
+            (uint64_t)pages[true] * uma_class_blocks(size_class);
+        rows = uma_max(rows, pages[false] + pages[true]);
     }
+    return rows * plan->stripes;
 }
 
 arena_status_t uma_build_directory(uma_arena_t *arena, uint32_t stripe_mask)
 {
-    uma_directory_t *directory = &arena->gpu->kernels.directory;
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    const uma_directory_t *directory = &kernels->directory;
     const arena_stream_t stream = arena->gpu->streams.own;
-    plan_t plan = {
-        .image = arena->gpu->kernels.image, .shift = directory->shift, .stripe_mask = stripe_mask};
-    memset(plan.image->bins, 0, sizeof plan.image->bins);
-    each_small_page(arena, &plan, count_page);
-    size_t total = 0;
-    for (size_t i = 0; i < UMA_CLASSES; i++)
-        total += plan.lengths[i];
+    plan_t plan = {.stripes = stripe_mask + 1};
+    memset(kernels->image->bins, 0, sizeof kernels->image->bins);
+    visit_pages(arena, &plan);
+
+    size_t lengths[UMA_CLASSES], total = 0;
+    for (uint32_t i = 0; i < UMA_CLASSES; i++)
+        total += lengths[i] = fit_rows(kernels, &plan, i);
     uint64_t *memory = calloc(total + 1, sizeof *memory);
     if (!memory)
         return uma_system_status(ENOMEM, sending);
-    for (size_t i = 0, start = 0; i < UMA_CLASSES; start += plan.lengths[i++])
+    for (size_t i = 0, start = 0; i < UMA_CLASSES; start += lengths[i++])
         plan.entries[i] = memory + start;
-    each_small_page(arena, &plan, place_page);
+    visit_pages(arena, &plan);
 
-    int error = uma_cuda.zero(directory->entries, bytes_for(plan.shift), stream);
+    int error = uma_cuda.zero(directory->entries, bytes_for(directory->shift), stream);
     for (size_t i = 0; !error && i < UMA_CLASSES; i++)
-        if (plan.lengths[i])
-            error = uma_cuda.copy(directory->entries + (i << plan.shift), plan.entries[i],
-                                  plan.lengths[i] * sizeof *memory, UMA_UPLOAD, stream);
+        if (lengths[i])
+            error = uma_cuda.copy(directory->entries + (i << directory->shift), plan.entries[i],
+                                  lengths[i] * sizeof *memory, UMA_UPLOAD, stream);
     const arena_status_t status = uma_finish_copies(arena, stream, uma_cuda_status(error, sending));
     free(memory);
     return status;

@@ -5,7 +5,10 @@
  * The directory is a table from rows to pages. It is only a hint, since a claim checks the page's
  * state: an entry may be stale, lost or overwritten, and the page is still found through its
  * class's set. So the directory can be small. Rows wrap round it, and each entry holds the
- * generation, or number of wraps, of the row that wrote it.
+ * generation, or number of wraps, of the row that wrote it. Each class has a part of the table, and
+ * its later generations go round the parts of seven neighbours. A busy class in a room that has
+ * grown thus has eight times the entries. With fewer, rows that are in use at one moment would
+ * displace each other, and each would get several pages.
  *
  * The only wait here is for the lane that is assigning the same row, and it is bounded. */
 #ifndef UMARENA_KERNEL_ROWS_H
@@ -50,12 +53,14 @@ UMA_K_FAST uma_bin_t *uma_k_own_bin(uma_heap_t *heap, uma_k_rows_t rows, uint32_
     return &heap->bins[uma_k_stripe() & rows.stripe_mask][size_class];
 }
 
+UMA_STATIC_ASSERT(UMA_CLASSES % 8 == 0);
+
 UMA_K_FAST uma_k_entry_t uma_k_row_entry(uma_k_rows_t rows, uint32_t size_class, uint32_t row)
 {
     const uint32_t place = row * (rows.stripe_mask + 1) + (uma_k_stripe() & rows.stripe_mask);
-    const uma_k_entry_t entry = {
-        rows.directory + (size_class << rows.shift | (place & ((1u << rows.shift) - 1))),
-        (uint64_t)(place >> rows.shift) << UMA_GENERATION_SHIFT};
+    const uint32_t index = size_class << rows.shift ^ (place & ((8u << rows.shift) - 1));
+    const uma_k_entry_t entry = {rows.directory + index, (uint64_t)(place >> rows.shift)
+                                                             << UMA_GENERATION_SHIFT};
     return entry;
 }
 

@@ -46,7 +46,8 @@ enum {
        draws, so that the loss stays under a quarter. */
     UMA_K_DRAWS_IN_A_BATCH = 4,
     /* A processor prefetches only within 4 KiB, so the host walks longer stretches no faster. One
-       of twice that always covers such a page. */
+       of twice that always covers such a page. A default room's directory spans 128 MiB, which is
+       more than such a batch for each warp of a whole GPU. */
     UMA_K_LARGEST_BATCH_BYTES = 8192,
     /* Blocks of up to 1 KiB, of which that holds a smallest batch. */
     UMA_K_BATCHED_CLASSES = 20,
