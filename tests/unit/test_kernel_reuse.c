@@ -174,6 +174,57 @@ static void a_room_grows_before_one_warp_takes_anothers_batch(void)
     close_grid(grid);
 }
 
+static void compare_entries_of_rows(size_t thread, void *context)
+{
+    const grid_t *grid = context;
+    const uma_k_rows_t rows = uma_k_own_rows(uma_k_heap(grid->arena));
+    const uint32_t size_class = (uint32_t)thread % UMA_CLASSES,
+                   in_a_generation = (1u << rows.shift) / (rows.stripe_mask + 1);
+    const uma_k_entry_t first = uma_k_row_entry(rows, size_class, 0);
+    for (uint32_t generation = 1; generation < 8; generation++) {
+        const uma_k_entry_t later = uma_k_row_entry(rows, size_class, generation * in_a_generation);
+        assert_ptr_not_equal(later.word, first.word);
+        assert_in_range(later.word - rows.directory, 0, (UMA_CLASSES << rows.shift) - 1);
+        /* The neighbour whose entry this is must not take the page for its own. */
+        const uma_k_entry_t neighbours = uma_k_row_entry(rows, size_class ^ generation, 0);
+        assert_ptr_equal(later.word, neighbours.word);
+        assert_int_equal(uma_k_entry_record(neighbours, later.generation | PAGE), 0);
+    }
+}
+
+static void a_class_that_outgrows_its_entries_borrows_its_neighbours(void)
+{
+    grid_t *grid = open_grid(512);
+    run_grid(grid, UMA_CLASSES, compare_entries_of_rows);
+    close_grid(grid);
+}
+
+enum { TEMPORARIES = 4 };
+
+static void use_temporary_runs(size_t thread, void *context)
+{
+    const grid_t *grid = context;
+    for (size_t i = 0; i < TEMPORARIES; i++) {
+        volatile size_t *run = uma_k_alloc(grid->arena, PAGE);
+        assert_non_null(run);
+        *run = thread;
+        uma_k_pause();
+        assert_int_equal(*run, thread);
+        uma_k_free(grid->arena, (void *)run);
+    }
+}
+
+/* If they all went for the highest free pages, each would lose once for every other. */
+static void many_threads_use_temporary_runs_in_few_steps(void)
+{
+    enum { THREADS = 1024 };
+    grid_t *grid = open_grid(4 * THREADS);
+    const warps_options_t options = {
+        .threads = THREADS, .seed = 1, .resident_warps = 32, .max_steps = 1000};
+    launch_with(&options, 0, use_temporary_runs, grid);
+    close_grid(grid);
+}
+
 static void runs_fill_the_room_exactly(void)
 {
     assert_room_holds(60, 3 * PAGE, 20, 20);
@@ -532,6 +583,8 @@ int main(void)
         ON_BOTH_SCHEDULERS(no_stripe_strands_room_that_another_needs),
         ON_BOTH_SCHEDULERS(pages_taken_ahead_still_serve_other_sizes),
         ON_BOTH_SCHEDULERS(a_divergent_warps_small_blocks_lie_together),
+        ON_BOTH_SCHEDULERS(a_class_that_outgrows_its_entries_borrows_its_neighbours),
+        ON_BOTH_SCHEDULERS(many_threads_use_temporary_runs_in_few_steps),
         ON_BOTH_SCHEDULERS(a_batch_outlives_its_rows_entry),
         ON_BOTH_SCHEDULERS(a_room_grows_before_one_warp_takes_anothers_batch),
         ON_BOTH_SCHEDULERS(runs_fill_the_room_exactly),

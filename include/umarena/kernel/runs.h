@@ -168,6 +168,22 @@ UMA_K_FAST uint32_t uma_k_draw_run(uma_heap_t *heap, uint32_t pages)
                : 0;
 }
 
+/* For a lane that has lost the race for a run that ends at `lost`. Many lanes that allocate and
+ * free runs would otherwise all find the same highest stretch, and only one would win it each time.
+ * So each tries places at random below that one, in a window that doubles until it takes in free
+ * pages. */
+UMA_K_FAST uint32_t uma_k_probe_for_run(uma_heap_t *heap, uint32_t pages, uint32_t lost)
+{
+    UMA_ROLLED for (uint32_t window = 2; window < lost / pages; window *= 2)
+    {
+        uint32_t fraction = uma_k_random(uma_k_lane());
+        const uint32_t end = lost - pages * (1 + uma_k_choose(&fraction, window));
+        if (uma_k_all_are_listed_free(heap, end - pages, end))
+            return end;
+    }
+    return 0;
+}
+
 /* Returns the end of a long enough stretch, or 0. With `spreads`, for lanes that have lost a race,
  * the first pass starts at a random place. The ceiling moves to the stretch found, so that later
  * runs fill the rest of it without a search. */
@@ -199,19 +215,21 @@ UMA_K_FAST uint32_t uma_k_search_for_run(uma_heap_t *heap, uint32_t pages, int s
 }
 
 /* Returns the end of a long enough stretch, or 0. `may_search` is false while the room is growing,
- * since a search has just failed. */
-UMA_K_DEEP uint32_t uma_k_find_run(uma_heap_t *heap, uint32_t pages, int may_search, int spreads)
+ * since a search has just failed. `lost` is the end of the run that the lane last lost, or 0. */
+UMA_K_DEEP uint32_t uma_k_find_run(uma_heap_t *heap, uint32_t pages, int may_search, uint32_t lost)
 {
-    const uint32_t end = uma_k_draw_run(heap, pages);
-    return end || !may_search ? end : uma_k_search_for_run(heap, pages, spreads);
+    uint32_t end = uma_k_probe_for_run(heap, pages, lost);
+    if (!end)
+        end = uma_k_draw_run(heap, pages);
+    return end || !may_search ? end : uma_k_search_for_run(heap, pages, lost != 0);
 }
 
 UMA_K_DEEP char *uma_k_take_run(uma_heap_t *heap, uint32_t pages)
 {
     UMA_ROLLED
-    for (uint32_t round = 0; round < UMA_K_ROUNDS; round++) {
+    for (uint32_t round = 0, end = 0; round < UMA_K_ROUNDS; round++) {
         const uint32_t turn = uma_k_growth_turn(heap);
-        const uint32_t end = uma_k_find_run(heap, pages, turn % 2 == 0, round > 0);
+        end = uma_k_find_run(heap, pages, turn % 2 == 0, end);
         if (end) {
             const uint32_t lost = uma_k_take_pages(heap, end - pages, end);
             if (lost == end)
