@@ -29,7 +29,6 @@ static inline size_t uma_max(size_t a, size_t b)
 
 typedef struct uma_mirror {
     size_t mapped_bytes; /* of each of the four mappings */
-    size_t view_bytes;   /* reserved at `base`, and mapped there for the host: no less */
     uma_memfd_t memfd;
     bool is_late;
     bool covers_base;            /* the host's copy may have been mapped over the reservation */
@@ -50,9 +49,6 @@ typedef struct uma_memory {
     /* Of `base`: 0, or a power of two up to UMA_MAX_SEGMENT_ALIGNMENT. `base` is never aligned to
      * less than UMA_SEGMENT_ALIGNMENT. Managed and pinned memory take this much extra. */
     size_t alignment;
-    /* For ARENA_INCREMENTAL, whose small pages are parked on every trip: that is fastest if the
-     * mirror's view is made of whole giant pages. */
-    bool wants_wide_view;
     bool is_awaited;               /* by a running kernel: see virtual_memory.h */
     struct uma_standbys *standbys; /* what managed memory may come from then */
     size_t managed_bytes;          /* that were allocated for it, with the padding */
@@ -61,7 +57,6 @@ typedef struct uma_memory {
     /* Of a savable arena: `base` and the host's memory, which the backend is given and leaves. */
     uma_reservation_t reservation;
     uma_virtual_memory_t awaited; /* pinned memory that was made for such a kernel */
-    bool prefers_huge_pages;
     union {
         uma_mirror_t mirror; /* first, so that an initialiser zeroes all of it */
         void *allocation;    /* managed and pinned: what to release */
@@ -101,8 +96,6 @@ typedef struct uma_backend {
     arena_status_t (*regrow)(uma_memory_t *old, uma_memory_t *larger);
     arena_status_t (*zero_device_copy)(const uma_memory_t *memory, size_t offset, size_t bytes,
                                        arena_stream_t stream);
-    /* Holds for pages that are touched from now until the next discard. */
-    void (*prefer_huge_pages)(uma_memory_t *memory);
 
     /* These give the host's pages back, and they then read as zero. The first may wait for the GPU.
      * The second makes no CUDA call, and returns false if it would have to. */

@@ -133,29 +133,6 @@ uma_subpages_t uma_plan_page(uma_memory_t *memory, size_t page, uma_subpages_t w
     return in_doubt & (uma_subpages_t)~carried;
 }
 
-size_t uma_plan_clean_pages(uma_memory_t *memory, size_t page, size_t end)
-{
-    changes_t *changes = ready_changes(memory);
-    if (!changes || (changes->to == ARENA_ON_HOST && !changes->digests))
-        return page;
-    const bool is_upload = changes->to == ARENA_ON_DEVICE;
-    for (uint32_t pinned = 0, tract = UINT32_MAX; page < end; page++) {
-        if (tract != page / UMA_TRACT_PAGES) {
-            tract = (uint32_t)(page / UMA_TRACT_PAGES);
-            changes->writes.tracts[tract].travels = true;
-            pinned = uma_pinned_pages(&memory->mirror, tract);
-        }
-        if (changes->clean[page] != UMA_ALL_SUBPAGES)
-            break;
-        if (is_upload)
-            continue;
-        if (!(pinned >> page % UMA_TRACT_PAGES & 1))
-            break;
-        add_order(&changes->down, page, (uma_order_t){UMA_ALL_SUBPAGES, UMA_ALL_SUBPAGES});
-    }
-    return page;
-}
-
 static int launch(const uma_tracker_t *tracker, const uma_mirror_t *mirror, arena_stream_t stream)
 {
     enum { PAGES_IN_A_BLOCK = UMA_SUBPAGE_KERNEL_THREADS / 32 };

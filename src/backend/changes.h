@@ -23,10 +23,6 @@ void uma_begin_changes(const uma_tracker_t *tracker, uma_memory_t *memory, arena
 uma_subpages_t uma_plan_page(uma_memory_t *memory, size_t page, uma_subpages_t wanted,
                              uma_subpages_t unchanged);
 
-/* A short cut for pages that are wanted whole: plans them from `page` on, for as long as the caller
- * would have nothing to copy. Returns the first that it has not planned. */
-size_t uma_plan_clean_pages(uma_memory_t *memory, size_t page, size_t end);
-
 /* Adds to *moved what the kernel will carry to the GPU. */
 arena_status_t uma_launch_changes(const uma_tracker_t *tracker, uma_memory_t *memory,
                                   arena_stream_t stream, size_t *moved);

@@ -259,11 +259,7 @@ arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old
     int error = uma_mapping_granularity(memory->gpu->device, &mirror->granule_bytes);
     if (error)
         return uma_cuda_status(error, doing);
-    const size_t view_unit = memory->wants_wide_view && !memory->reservation.base
-                                 ? UMA_GIANT_PAGE_BYTES
-                                 : mirror->granule_bytes;
-    const size_t alignment = uma_round_up(uma_alignment_of(memory), view_unit);
-    mirror->view_bytes = uma_round_up(memory->bytes, view_unit);
+    const size_t alignment = uma_round_up(uma_alignment_of(memory), mirror->granule_bytes);
     mirror->mapped_bytes = uma_round_up(memory->bytes, mirror->granule_bytes);
     mirror->backings = calloc(mirror->mapped_bytes / mirror->granule_bytes, sizeof(backing_t));
     if (!mirror->backings)
@@ -272,7 +268,7 @@ arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old
     if (old)
         borrow_backings(mirror, &old->mirror);
     if (!memory->reservation.base)
-        error = uma_driver.reserve(&memory->base, mirror->view_bytes, alignment);
+        error = uma_driver.reserve(&memory->base, mirror->mapped_bytes, alignment);
     if (!error)
         error =
             uma_driver.reserve(&mirror->device_copy, mirror->mapped_bytes, mirror->granule_bytes);
@@ -288,9 +284,9 @@ void uma_release_device_copy(uma_memory_t *memory, uma_context_t context)
             release_backing(memory, backing);
         /* The driver keeps its reservations blank, and may hand this one out again. */
         if (mirror->covers_base)
-            UMA_TRY_TWICE(uma_os_blank(memory->base, mirror->view_bytes));
+            UMA_TRY_TWICE(uma_os_blank(memory->base, mirror->mapped_bytes));
         if (memory->base && !memory->reservation.base)
-            uma_driver.unreserve(memory->base, mirror->view_bytes);
+            uma_driver.unreserve(memory->base, mirror->mapped_bytes);
         if (mirror->device_copy)
             uma_driver.unreserve(mirror->device_copy, mirror->mapped_bytes);
     }

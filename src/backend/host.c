@@ -26,29 +26,13 @@ static arena_status_t regrow(uma_memory_t *old, uma_memory_t *larger)
     UMA_ASSERT(larger->bytes > old->bytes);
     void *base = old->base;
     const int error = uma_os_remap(&base, old->bytes, larger->bytes, uma_alignment_of(larger));
-    if (!error) {
+    if (!error)
         larger->base = base;
-        larger->prefers_huge_pages = old->prefers_huge_pages;
-    }
     return uma_system_status(error, "enlarging a segment");
-}
-
-static void set_preference(uma_memory_t *memory, bool huge)
-{
-    if (memory->prefers_huge_pages != huge)
-        uma_os_prefer_huge_pages(memory->base, memory->bytes, huge);
-    memory->prefers_huge_pages = huge;
-}
-
-static void prefer_huge_pages(uma_memory_t *memory)
-{
-    set_preference(memory, true);
 }
 
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
 {
-    /* Or Linux would fill the gaps again in the background, to make huge pages of them. */
-    set_preference(memory, false);
     return uma_system_status(uma_os_discard(memory->base + offset, bytes, false),
                              "giving pages back");
 }
@@ -64,6 +48,5 @@ const uma_backend_t uma_host_backend = {.id = ARENA_HOST,
                                         .acquire = acquire,
                                         .release = release,
                                         .regrow = regrow,
-                                        .prefer_huge_pages = prefer_huge_pages,
                                         .discard = discard,
                                         .discard_at_once = discard_at_once};

@@ -106,7 +106,7 @@ void uma_protect_tracts(const uma_tracker_t *tracker, const uma_memory_t *memory
         return;
     if (!writes->is_watched)
         writes->is_watched =
-            !uma_watch_memory(&tracker->watch, address_of(memory, 0), memory->mirror.view_bytes);
+            !uma_watch_memory(&tracker->watch, address_of(memory, 0), memory->mirror.mapped_bytes);
     uma_tract_watch_t *tracts = writes->tracts;
     for (size_t first = 0, end; writes->is_watched && first < tract_count(memory);
          first = end + 1) {

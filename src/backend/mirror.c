@@ -30,7 +30,7 @@ static void release(uma_memory_t *memory, uma_context_t context)
     uma_release_changes(memory, context);
     /* A child has none of the mappings, and may have other memory at the alias's address. */
     if (context != UMA_CONTEXT_FORKED) {
-        uma_os_unmap(mirror->parked_view, mirror->view_bytes);
+        uma_os_unmap(mirror->parked_view, mirror->mapped_bytes);
         if (!memory->reservation.base)
             uma_os_unmap(mirror->memfd.alias, mirror->mapped_bytes);
     }
@@ -46,9 +46,8 @@ static int map_host_copy(uma_memory_t *memory, const uma_memory_t *old)
         return error;
     mirror->covers_base = true;
     return old ? uma_memfd_map_more(&old->mirror.memfd, &mirror->memfd, memory->base,
-                                    mirror->view_bytes, mirror->mapped_bytes)
-               : uma_memfd_map(&mirror->memfd, memory->base, mirror->view_bytes,
-                               mirror->mapped_bytes);
+                                    mirror->mapped_bytes)
+               : uma_memfd_map(&mirror->memfd, memory->base, mirror->mapped_bytes);
 }
 
 /* `old` may be NULL, and stays as it is. CUDA does not document that its reservation holds the
@@ -74,17 +73,10 @@ static arena_status_t map_copies(uma_memory_t *memory, const uma_memory_t *old, 
     return status;
 }
 
-/* A wide view costs only addresses, but those may be limited too. A failure clears the wish for
- * one. */
 static arena_status_t regrow(uma_memory_t *old, uma_memory_t *memory)
 {
-    UMA_ASSERT(!old || memory->bytes > old->bytes);
-    const bool is_wide = memory->wants_wide_view;
-    arena_status_t status = map_copies(memory, old, false);
-    if (is_wide && status == ARENA_ERR_OUT_OF_MEMORY)
-        status = map_copies(memory, old, false);
-    if (status || !old)
-        return status;
+    UMA_ASSERT(memory->bytes > old->bytes);
+    UMA_TRY(map_copies(memory, old, false));
     uma_bequeath_backings(old, memory);
     release(old, UMA_CONTEXT_ALIVE);
     return ARENA_OK;
@@ -92,7 +84,7 @@ static arena_status_t regrow(uma_memory_t *old, uma_memory_t *memory)
 
 static arena_status_t acquire(uma_memory_t *memory)
 {
-    return regrow(NULL, memory);
+    return map_copies(memory, NULL, false);
 }
 
 static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
@@ -215,8 +207,7 @@ const uma_backend_t uma_mirror_backend = {.id = ARENA_MIRROR,
 
 bool uma_should_park(const uma_mirror_t *mirror)
 {
-    const size_t entries =
-        mirror->view_bytes % UMA_GIANT_PAGE_BYTES ? mirror->view_bytes / UMA_HUGE_PAGE_BYTES : 0;
+    const size_t entries = mirror->mapped_bytes / UMA_HUGE_PAGE_BYTES;
     return !mirror->parked_view && !mirror->cannot_park &&
            uma_count_travelled_pages(mirror, false) > UMA_PAGES_WORTH_PARKING + entries;
 }
@@ -225,14 +216,14 @@ void uma_park(uma_memory_t *memory)
 {
     uma_mirror_t *mirror = &memory->mirror;
     mirror->cannot_park =
-        uma_memfd_park(memory->base, mirror->view_bytes, &mirror->parked_view) != 0;
+        uma_memfd_park(memory->base, mirror->mapped_bytes, &mirror->parked_view) != 0;
 }
 
 arena_status_t uma_unpark(uma_memory_t *memory)
 {
     uma_mirror_t *mirror = &memory->mirror;
     UMA_TRY(
-        uma_system_status(uma_memfd_unpark(memory->base, mirror->view_bytes, mirror->parked_view),
+        uma_system_status(uma_memfd_unpark(memory->base, mirror->mapped_bytes, mirror->parked_view),
                           "opening the host view"));
     mirror->parked_view = NULL;
     return ARENA_OK;

@@ -18,7 +18,9 @@ arena_status_t uma_reserve_at(uma_reservation_t *reservation, const uma_gpu_t *g
                                        .is_cudas = gpu->device >= 0};
     const arena_status_t status =
         reservation->is_cudas
-            ? uma_cuda_status(uma_driver.reserve(&reservation->base, reservation->bytes, 0), doing)
+            ? uma_cuda_status(
+                  uma_driver.reserve(&reservation->base, reservation->bytes, UMA_ADDRESS_STEP),
+                  doing)
             : uma_system_status(uma_os_reserve_near(&reservation->base, reservation->bytes), doing);
     *is_taken = !status && (uintptr_t)reservation->base != address;
     if (!*is_taken)
@@ -57,10 +59,10 @@ arena_status_t uma_reserve_at_random(uma_reservation_t *reservation, const uma_g
 arena_status_t uma_map_host_memory(uma_reservation_t *reservation)
 {
     const size_t bytes = reservation->bytes;
-    return uma_system_status(
-        reservation->is_cudas ? uma_memfd_map(&reservation->memfd, reservation->base, bytes, bytes)
-                              : uma_os_protect(reservation->base, bytes, UMA_FULL_ACCESS),
-        "mapping a segment");
+    return uma_system_status(reservation->is_cudas
+                                 ? uma_memfd_map(&reservation->memfd, reservation->base, bytes)
+                                 : uma_os_protect(reservation->base, bytes, UMA_FULL_ACCESS),
+                             "mapping a segment");
 }
 
 arena_status_t uma_map_device_memory(uma_reservation_t *reservation, const uma_gpu_t *gpu,

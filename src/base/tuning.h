@@ -76,7 +76,7 @@ enum {
     UMA_IDLE_PAGES_ALWAYS_STOLEN = UMA_PAGES_IN_MIB(256)
 };
 
-/* ---- Pages on the host (pages/holes.c, host/zeroing.c, host/huge_pages.c) ---- */
+/* ---- Pages on the host (pages/holes.c, host/zeroing.c) ---- */
 enum {
     /* A search for the best hole looks at so many in each list, unless the arena would have to
        grow. */
@@ -84,15 +84,7 @@ enum {
     /* Less than the first is zeroed faster than the system can replace its pages. Resident pages up
        to the second are cleared too, as their next user would fault them in again. */
     UMA_FEWEST_DISCARDED_BYTES = 1 << 20,
-    UMA_MOST_CLEARED_BYTES = 32 << 20,
-    /* In a smaller arena, huge pages would be mostly waste. */
-    UMA_SMALLEST_HUGE_PAGE_ARENA = UMA_PAGES_IN_MIB(4),
-    /* A run this long may be meant to stay untouched, so it never earns its segment huge pages. */
-    UMA_MAYBE_UNTOUCHED_RUN = UMA_PAGES_IN_MIB(32),
-    /* A segment's density is judged by its first pages: enough to be typical, and few enough for
-       one mincore call. */
-    UMA_SMALLEST_DENSITY_SAMPLE = UMA_PAGES_IN_MIB(1),
-    UMA_LARGEST_DENSITY_SAMPLE = UMA_PAGES_IN_MIB(8)
+    UMA_MOST_CLEARED_BYTES = 32 << 20
 };
 
 /* ---- The kernels' state (gpu/directory.c, gpu/upload.c, gpu/fetch.c, settle/settle.c) ---- */

@@ -2,7 +2,6 @@
 #ifndef UMA_HOST_STATE_H
 #define UMA_HOST_STATE_H
 
-#include "host/huge_pages.h"
 #include "host/shard.h"
 #include "pages/state.h"
 
@@ -22,7 +21,6 @@ typedef struct uma_host_state {
     size_t shard_end;
     uint8_t blocks_before_slabs[UMA_SLAB_CLASSES];
     bool has_marks; /* some page is in UMA_MARKED */
-    uma_huge_page_trial_t huge_page_trial;
     uma_quarantine_t quarantine;
     uma_mutex_t marks_lock;       /* for writers; taken where a shard's may be */
     uma_shard_t common_shards[2]; /* and its twin */

@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "base/tuning.h"
-#include "host/huge_pages.h"
 #include "pages/growth.h"
 #include "pages/holes.h"
 #include "platform/all_threads.h"
@@ -70,7 +69,6 @@ static void move_into_shard(uma_cache_t *cache)
 bool uma_use_pages(uma_arena_t *arena, uma_extent_t hole, uma_extent_t pages, bool is_late)
 {
     const bool is_zero = arena->backend->starts_zeroed && !uma_in_sets(pages, UMA_ONCE_USED);
-    uma_consider_huge_pages(arena, pages);
     uma_take_from_hole(hole, pages);
     uma_add_to_sets(pages, UMA_HOST_USED | UMA_ONCE_USED | (is_late ? UMA_LATE : 0));
     if (arena->tracked)

@@ -49,11 +49,10 @@ static size_t lay_out(uma_segment_t *segment, char *mapping)
 static arena_status_t map_bookkeeping(uma_arena_t *arena, size_t pages, bool is_late,
                                       uma_segment_t **made)
 {
-    uma_segment_t segment = {.arena = arena,
-                             .memory = {.gpu = &arena->choice.gpu,
-                                        .bytes = pages << UMA_PAGE_SHIFT,
-                                        .wants_wide_view = arena->incremental},
-                             .page_count = pages};
+    uma_segment_t segment = {
+        .arena = arena,
+        .memory = {.gpu = &arena->choice.gpu, .bytes = pages << UMA_PAGE_SHIFT},
+        .page_count = pages};
     segment.bookkeeping_bytes = lay_out(&segment, NULL);
     void *mapping = NULL;
     UMA_TRY(uma_system_status(uma_os_map(&mapping, segment.bookkeeping_bytes, 0),

@@ -28,8 +28,7 @@ static int map_at(void *address, size_t bytes, int file, char *source)
                : 0;
 }
 
-static int map_twice(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t bytes, int file,
-                     char *source)
+static int map_twice(uma_memfd_t *memfd, void *view, size_t bytes, int file, char *source)
 {
     if (bytes > memfd->capacity)
         return EFBIG;
@@ -38,7 +37,7 @@ static int map_twice(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t b
     if (!error)
         error = map_at(alias, bytes, file, source);
     if (!error)
-        error = map_at(view, view_bytes, file, source);
+        error = map_at(view, bytes, file, source);
     if (error)
         uma_os_unmap(alias, bytes);
     else
@@ -46,7 +45,7 @@ static int map_twice(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t b
     return error;
 }
 
-int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t bytes)
+int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes)
 {
     /* Past this limit ftruncate does not fail: it kills the process. */
     struct rlimit limit;
@@ -56,24 +55,22 @@ int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t byte
     if (file < 0)
         return errno;
     const int error = ftruncate(file, (off_t)memfd->capacity) == 0
-                          ? map_twice(memfd, view, view_bytes, bytes, file, NULL)
+                          ? map_twice(memfd, view, bytes, file, NULL)
                           : errno;
     close(file);
     return error;
 }
 
-int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t view_bytes,
-                       size_t bytes)
+int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t bytes)
 {
     memfd->capacity = old->capacity;
-    return map_twice(memfd, view, view_bytes, bytes, -1, old->alias);
+    return map_twice(memfd, view, bytes, -1, old->alias);
 }
 
 int uma_memfd_park(char *view, size_t bytes, char **parked)
 {
     void *target = NULL;
-    UMA_TRY(uma_os_reserve(
-        &target, bytes, bytes % UMA_GIANT_PAGE_BYTES ? UMA_HUGE_PAGE_BYTES : UMA_GIANT_PAGE_BYTES));
+    UMA_TRY(uma_os_reserve(&target, bytes, UMA_HUGE_PAGE_BYTES));
     if (mremap(view, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | LEAVE_MAPPED, target) !=
         MAP_FAILED) {
         *parked = target;

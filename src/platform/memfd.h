@@ -7,25 +7,24 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* What one entry covers, in the second and in the third level of page tables. */
-enum { UMA_HUGE_PAGE_BYTES = 2 << 20, UMA_GIANT_PAGE_BYTES = 1 << 30 };
+/* What one entry covers in the second level of page tables. */
+enum { UMA_HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct uma_memfd {
     char *alias;     /* aligned to a huge page */
     size_t capacity; /* the most that can ever be mapped */
 } uma_memfd_t;
 
-/* Zeroed memory that costs nothing until it is touched. The view may be the longer mapping. */
-int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t view_bytes, size_t bytes);
+/* Zeroed memory that costs nothing until it is touched.  */
+int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes);
 
 /* Maps the same memory again, and zeroes after it up to `bytes`. The old mappings stay. */
-int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t view_bytes,
-                       size_t bytes);
+int uma_memfd_map_more(const uma_memfd_t *old, uma_memfd_t *memfd, void *view, size_t bytes);
 
 /* Moves a view's page tables aside, tracking and all, and leaves a mapping with none. That is cheap
  * to protect, where small pages cost mprotect 11 ms for each GiB. It needs Linux 5.13 and a view
- * with one protection. It costs an entry for each huge page, or each giant page if the view is made
- * of those. Unparking puts back the view as it was, in place of whatever it has become.
+ * with one protection. It costs an entry for each huge page. Unparking puts back the view as it
+ * was, in place of whatever it has become.
  */
 int uma_memfd_park(char *view, size_t bytes, char **parked);
 int uma_memfd_unpark(char *view, size_t bytes, char *parked);

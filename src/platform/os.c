@@ -101,13 +101,6 @@ int uma_os_discard(void *address, size_t bytes, bool mapped_twice)
     return madvise(address, bytes, mapped_twice ? MADV_REMOVE : MADV_DONTNEED) ? errno : 0;
 }
 
-void uma_os_prefer_huge_pages(void *address, size_t bytes, bool huge)
-{
-    const int saved_errno = errno;
-    madvise(address, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-    errno = saved_errno;
-}
-
 bool uma_os_is_resident(void *address, size_t bytes)
 {
     enum { SAMPLED_PAGES = 512 };

@@ -34,9 +34,6 @@ int uma_os_protect(void *address, size_t bytes, uma_access_t access);
 /* Gives the memory back. It reads as zero afterwards, in every mapping. */
 int uma_os_discard(void *address, size_t bytes, bool mapped_twice);
 
-/* A hint, which a system without transparent huge pages ignores. */
-void uma_os_prefer_huge_pages(void *address, size_t bytes, bool huge);
-
 /* Whether most of a sample of the pages are in memory. */
 bool uma_os_is_resident(void *address, size_t bytes);
 

@@ -75,13 +75,9 @@ static arena_status_t move_segment(uma_segment_t *segment, const transfer_t *tra
     size_t count = 0, *traffic = uma_traffic(arena, transfer->to);
     if (arena->incremental)
         uma_begin_changes(&arena->gpu->tracker, memory, transfer->to);
-    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_USED, .none = transfer->skipped) {
-        const bool may_skip = arena->incremental && !uma_in_sets(pages, UMA_PROMISED);
-        for (size_t page = pages.first;
-             (page = may_skip ? uma_plan_clean_pages(memory, page, pages.end) : page) < pages.end;
-             page++)
+    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_USED, .none = transfer->skipped)
+        for (size_t page = pages.first; page < pages.end; page++)
             count = list_page(segment, count, page, transfer->to == ARENA_ON_HOST);
-    }
     if (count)
         UMA_TRY(arena->backend->move(memory, segment->ranges, count, transfer->to, transfer->stream,
                                      traffic));

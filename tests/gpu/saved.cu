@@ -70,7 +70,8 @@ GPU_TEST(kernels_carry_on_in_a_loaded_arena, ON_MIRROR | ON_PINNED)
     options.backend = backend;
     options.flags = ARENA_SAVABLE;
     arena_t *arena = arena_create(&options);
-    require(arena);
+    if (!arena)
+        fail_at(__FILE__, __LINE__, arena_last_error());
     Root *root = new_array<Root>(arena, 1);
     root->arena = arena;
     root->scratch = new_array<unsigned>(arena, SCRATCH_WORDS);

@@ -54,6 +54,10 @@ caught_by test_kernel_reuse a_run_never_covers
 breaking "a kernel's run takes the host's page between two of the room's" \
     $kernel/runs.h uma_k_draw_run 'uma_k_all_are_listed_free(' '1 | uma_k_all_are_listed_free('
 
+caught_by test_kernel_reuse temporary_runs
+breaking "lanes that lose a run all go for the same next one" \
+    $kernel/runs.h uma_k_probe_for_run 'window = 2;' 'window = ~0u;'
+
 caught_by test_kernel_reuse every_class_in_turn
 breaking "an emptied page is not listed as free" \
     $kernel/pages.h uma_k_wanted_listings 'uma_page_is_free(state) ?' '0 ?'
@@ -160,10 +164,6 @@ breaking "a freed run does not join the hole before it" \
 caught_by test_blocks calloc_zeroes_fresh
 breaking "calloc trusts a used page to be zero" \
     src/host/supply.c uma_use_pages ' && !uma_in_sets(pages, UMA_ONCE_USED)' ''
-
-caught_by test_huge_pages barely_used_blocks
-breaking "barely used blocks get huge pages" \
-    src/host/huge_pages.c uma_consider_huge_pages ' && is_dense(on_trial)' ' && (is_dense(on_trial), 1)'
 
 caught_by test_model 'a_debug_arena_blames_no_legal_call [HOPPER MIRROR]'
 breaking "a redzone counts as usable while the GPU owns the block" \

@@ -32,7 +32,7 @@ static const char every_call[] =
     "cudaEventQuery";
 
 enum { HOST_SMALL, HOST_RUN, KERNEL_SMALL, KERNEL_RUN, BATCHES };
-enum { LARGE_BYTES = 4 << 20, STAMPED_BYTES = 70000, NOTE_BYTES = 100, FAULT_TEXT = 96 };
+enum { LARGE_BYTES = 34 << 16, STAMPED_BYTES = 70000, NOTE_BYTES = 100, FAULT_TEXT = 96 };
 
 typedef struct {
     const char *call;

@@ -354,7 +354,7 @@ static void scattered_pages_keep_their_streams_order_and_wait_for_no_other(void)
 
 /* ---- Failures ---- */
 
-/* Enough for threads, huge pages, lone pins, and more extents than a list on the stack holds. */
+/* Enough for threads, huge pages, lone pins, and many extents. */
 static bool dense_then_scattered(size_t page)
 {
     return page < 8 * TRACT_PAGES ? page % 4 < 2 : page % 16 == 0;
