@@ -4,7 +4,9 @@
 # is built a second time as for sm_50, without the newer warp instructions.
 
 FAKE_CUDA_CPPFLAGS := $(if $(filter 1,$(CUDA)),$(CUDA_CPPFLAGS),-Itests/fake_cuda/include)
-UNIT_FLAGS = -Itests -Isrc $(FAKE_CUDA_CPPFLAGS) $(CMOCKA_CFLAGS)
+# -g1 keeps lines and backtraces, and compiles faster. For a debugger, give UNIT_DEBUG=-g.
+UNIT_DEBUG ?= -g1
+UNIT_FLAGS = $(UNIT_DEBUG) -Itests -Isrc $(FAKE_CUDA_CPPFLAGS) $(CMOCKA_CFLAGS)
 WRAPPED_CALLS := malloc calloc realloc aligned_alloc mmap mremap munmap mprotect madvise memfd_create \
     ftruncate fallocate pthread_create ioctl open mincore \
     $(if $(findstring address,$(SANITIZE)),__asan_poison_memory_region __asan_unpoison_memory_region)

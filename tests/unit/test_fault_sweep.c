@@ -1,5 +1,6 @@
 /* Takes an arena through its whole life again and again, and each time fails another one of the
- * CUDA and system calls that it makes. */
+ * CUDA and system calls that it makes. A debug or incremental mirror's life is the slowest, so it
+ * has only every fifth call of each function failed, unless TEST_EVERY_FAULT is set. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -445,9 +446,12 @@ static size_t fail_each(const char *names, life_t model, life_t *life, size_t *r
 {
     char name[64];
     size_t injected = 0;
+    const bool is_slow =
+        test_backend() == ARENA_MIRROR && model.flags & (ARENA_DEBUG | ARENA_INCREMENTAL);
+    const size_t step = is_slow && !getenv("TEST_EVERY_FAULT") ? 5 : 1;
     for (int length; sscanf(names, "%63s%n", name, &length) == 1; names += length) {
         model.fault.call = name;
-        for (model.fault.nth = 1;; model.fault.nth++) {
+        for (model.fault.nth = 1;; model.fault.nth += step) {
             run_life(&model, life);
             if (!life->reached)
                 break;

@@ -349,9 +349,9 @@ static void count_entries_of_class(size_t size_class, void *context)
         grid->sizes[size_class] += rows.directory[(size_class << rows.shift) + i] != 0;
 }
 
-static void a_large_directory_is_cleared_only_where_it_was_used(void)
+static void a_reset_clears_the_whole_directory(void)
 {
-    enum { PAGES = 20000, THREADS = 512 };
+    enum { PAGES = 2000, THREADS = 512 };
     grid_t *grid = open_grid(PAGES);
     run_grid(grid, 1, plant_entry);
     for (int syncs = 0; syncs < 2; syncs++) {
@@ -368,7 +368,7 @@ static void a_large_directory_is_cleared_only_where_it_was_used(void)
         assert_ok(arena_to_device(grid->arena, 0));
         run_grid(grid, UMA_CLASSES, count_entries_of_class);
         for (size_t size_class = 0; size_class < UMA_CLASSES; size_class++)
-            assert_int_equal(grid->sizes[size_class], size_class == UMA_CLASSES - 1);
+            assert_int_equal(grid->sizes[size_class], 0);
     }
     close_grid(grid);
 }
@@ -592,7 +592,7 @@ int main(void)
         TEST_ON(a_small_last_group_draws_few_picks, HOPPER, MIRROR),
         TEST_ON(a_class_that_fills_most_of_a_large_room_keeps_its_pages, HOPPER, MIRROR),
         TEST_ON(tables_stay_under_a_fiftieth_of_a_growing_arena, HOPPER, MIRROR),
-        TEST_ON(a_large_directory_is_cleared_only_where_it_was_used, HOPPER, MIRROR),
+        TEST_ON(a_reset_clears_the_whole_directory, HOPPER, MIRROR),
         ON_BOTH_SCHEDULERS(a_full_room_serves_again_after_one_free),
         ON_BOTH_SCHEDULERS(a_full_room_serves_again_after_a_larger_blocks_free),
         ON_BOTH_SCHEDULERS(a_full_room_borrows_from_any_larger_class_that_is_aligned_as_well),

@@ -123,7 +123,7 @@ static void require_small_first_touch(void)
     void *view = NULL;
     uma_memfd_t memfd;
     assert_int_equal(uma_os_reserve(&view, 2 * MIB, 2 * MIB), 0);
-    assert_int_equal(uma_memfd_map(&memfd, view, 2 * MIB, 2 * MIB), 0);
+    assert_int_equal(uma_memfd_map(&memfd, view, 2 * MIB), 0);
     memfd.alias[0] = 1;
     if (resident_bytes(view, 2 * MIB) > PAGE)
         skip_because("this system backs shared memory with huge pages unasked");
@@ -272,7 +272,7 @@ static void dense_memory_gets_huge_pages(void)
     void *view = NULL;
     uma_memfd_t memfd;
     assert_int_equal(uma_os_reserve(&view, 2 * MIB, 2 * MIB), 0);
-    assert_int_equal(uma_memfd_map(&memfd, view, 2 * MIB, 2 * MIB), 0);
+    assert_int_equal(uma_memfd_map(&memfd, view, 2 * MIB), 0);
     if (!uma_memfd_make_huge(memfd.alias))
         skip_because("this system makes no huge pages");
     const pattern_t dense[] = {every_page, every_other, half_at_random};
