@@ -194,48 +194,35 @@ SLOW_PATH void *allocate_array(const arena_t *handle, size_t alignment, size_t c
 
 void *arena_alloc(arena_t *arena, size_t size)
 {
-    void *block = uma_quick_take(UMA_BY_NAME, arena, size, UMA_LARGEST_STACKED_BLOCK).address;
+    void *block = uma_quick_take(UMA_BY_NAME, arena, size, UMA_ANY_CONTENTS);
     return UMA_LIKELY(block) ? block : allocate_plain(arena, size, UMA_CALLERS_PLACE);
+}
+
+UMA_FAST_PATH void *allocate_by_name(const arena_t *handle, size_t alignment, size_t count,
+                                     size_t size, uma_contents_t contents, const char *function,
+                                     const void *place)
+{
+    void *block =
+        uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size), contents);
+    return UMA_LIKELY(block)
+               ? block
+               : allocate_array(handle, alignment, count, size, contents, by_name(function, place));
 }
 
 void *arena_aligned_alloc(arena_t *arena, size_t alignment, size_t size)
 {
-    void *block =
-        uma_quick_take(UMA_BY_NAME, arena, uma_quick_bytes(alignment, 1, size), UMA_MAX_SMALL)
-            .address;
-    return UMA_LIKELY(block) ? block
-                             : allocate_array(arena, alignment, 1, size, UMA_ANY_CONTENTS,
-                                              by_name(__func__, UMA_CALLERS_PLACE));
-}
-
-UMA_FAST_PATH void *allocate_zeroed(const arena_t *handle, size_t alignment, size_t count,
-                                    size_t size, const void *place)
-{
-    const uma_quick_block_t block =
-        uma_quick_take(UMA_BY_NAME, handle, uma_quick_bytes(alignment, count, size), UMA_MAX_SMALL);
-    return UMA_LIKELY(block.address) ? uma_quick_zero(block)
-                                     : allocate_array(handle, alignment, count, size, UMA_ZEROES,
-                                                      by_name("arena_calloc", place));
+    return allocate_by_name(arena, alignment, 1, size, UMA_ANY_CONTENTS, __func__,
+                            UMA_CALLERS_PLACE);
 }
 
 void *arena_aligned_calloc(arena_t *arena, size_t alignment, size_t count, size_t size)
 {
-    return allocate_zeroed(arena, alignment, count, size, UMA_CALLERS_PLACE);
+    return allocate_by_name(arena, alignment, count, size, UMA_ZEROES, __func__, UMA_CALLERS_PLACE);
 }
 
 void *arena_calloc(arena_t *arena, size_t count, size_t size)
 {
-    return allocate_zeroed(arena, UMA_GRAIN, count, size, UMA_CALLERS_PLACE);
-}
-
-void *uma_take_for_hook(size_t size, uma_contents_t contents)
-{
-    uma_cache_t *cache = uma_this_thread()->for_hooks;
-    const result_t result = {take_from_cache(cache, UMA_BY_HOOK, NULL, size, UMA_GRAIN),
-                             cache->arena, ARENA_OK};
-    if (UMA_LIKELY(result.block.address))
-        fill(&result, 0, contents);
-    return result.block.address;
+    return allocate_by_name(arena, UMA_GRAIN, count, size, UMA_ZEROES, __func__, UMA_CALLERS_PLACE);
 }
 
 void *uma_allocate_for_hook(arena_t *arena, size_t alignment, size_t count, size_t size,

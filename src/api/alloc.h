@@ -5,15 +5,9 @@
 #include <stdbool.h>
 #include <umarena/arena.h>
 
-typedef enum uma_contents {
-    UMA_ANY_CONTENTS,
-    UMA_ZEROES,
-    UMA_HOOKS_CONTENTS /* zeroes, unless the arena has ARENA_UNZEROED */
-} uma_contents_t;
+#include "host/zeroing.h"
 
-/* These two use the thread's cache for hooks if that can be done without the arena's lock, and
- * otherwise return NULL or false with no error. */
-void *uma_take_for_hook(size_t size, uma_contents_t contents);
+/* Frees into the thread's cache for hooks, if that can be done without the arena's lock. */
 bool uma_give_for_hook(void *block);
 
 /* These fail as the public calls do. The first also makes the arena's cache the one for hooks.

@@ -76,14 +76,12 @@ static arena_status_t describe(end_t *end, const uma_arena_t *arena, const char 
     return ARENA_OK;
 }
 
-/* The range may take in free pages, whose device memory a trim has given back. */
 static arena_status_t back_range(const end_t *end, size_t size)
 {
-    arena_status_t status = ARENA_OK;
     const char *next = end->address;
-    for (uma_extent_t pages; !status && !end->is_hosts && uma_next_pages(&next, &size, &pages);)
-        status = uma_back_pages(pages);
-    return status;
+    for (uma_extent_t pages; !end->is_hosts && uma_next_pages(&next, &size, &pages);)
+        UMA_TRY(uma_back_pages(pages));
+    return ARENA_OK;
 }
 
 /* `named` is the arena that the program says the end lies in, if it says. */
@@ -164,6 +162,11 @@ static arena_status_t tell_arena(const copy_t *copy, const end_t *end, arena_sta
 
 /* ---- The ways to copy ---- */
 
+static arena_status_t wait_for_stream(const copy_t *copy)
+{
+    return uma_cuda_status(uma_cuda.wait_for_stream(copy->stream), doing);
+}
+
 /* Unless it is told that managed memory is the host's, CUDA may move it to the GPU to copy it. */
 static uma_direction_t direction_of(const copy_t *copy)
 {
@@ -172,25 +175,23 @@ static uma_direction_t direction_of(const copy_t *copy)
     return copy->to.migrates && copy->to.host_reaches ? UMA_DOWNLOAD : UMA_EITHER_WAY;
 }
 
-static arena_status_t queue_pieces(const copy_t *copy)
+static arena_status_t queue_pieces(const copy_t *copy, bool waits)
 {
-    arena_status_t status = ARENA_OK;
-    for (size_t done = 0, bytes; !status && done < copy->size; done += bytes) {
+    UMA_TRY(waits ? wait_for_stream(copy) : ARENA_OK);
+    UMA_TRY(order(copy, &copy->from, false));
+    UMA_TRY(order(copy, &copy->to, false));
+    for (size_t done = 0, bytes; done < copy->size; done += bytes) {
         char *to = NULL, *from = NULL;
         bytes = copy->size - done;
-        status = locate(copy, &copy->from, done, &from, &bytes);
-        if (!status)
-            status = locate(copy, &copy->to, done, &to, &bytes);
-        if (!status)
-            status = uma_cuda_status(
-                uma_cuda.copy(to, from, bytes, direction_of(copy), copy->stream), doing);
+        UMA_TRY(locate(copy, &copy->from, done, &from, &bytes));
+        UMA_TRY(locate(copy, &copy->to, done, &to, &bytes));
+        UMA_TRY(uma_cuda_status(uma_cuda.copy(to, from, bytes, direction_of(copy), copy->stream),
+                                doing));
     }
-    return status;
-}
-
-static arena_status_t wait_for_stream(const copy_t *copy)
-{
-    return uma_cuda_status(uma_cuda.wait_for_stream(copy->stream), doing);
+    if (waits)
+        return wait_for_stream(copy);
+    UMA_TRY(order(copy, &copy->from, true));
+    return order(copy, &copy->to, true);
 }
 
 /* The host may write, free or hand over what is its own as soon as this returns. A copy that waited
@@ -199,17 +200,7 @@ static arena_status_t copy_through_cuda(const copy_t *copy)
 {
     const bool waits = copy->to.is_buffer || copy->to.is_hosts || copy->to.host_reaches ||
                        copy->from.is_buffer || (copy->from.arena && !is_with_gpu(&copy->from));
-    arena_status_t status = waits ? wait_for_stream(copy) : ARENA_OK;
-    if (!status)
-        status = order(copy, &copy->from, false);
-    if (!status)
-        status = order(copy, &copy->to, false);
-    if (!status)
-        status = queue_pieces(copy);
-    if (!status && !waits)
-        status = order(copy, &copy->from, true);
-    if (!status)
-        status = waits ? wait_for_stream(copy) : order(copy, &copy->to, true);
+    const arena_status_t status = queue_pieces(copy, waits);
     if (status)
         uma_cuda.wait_for_stream(copy->stream);
     else if (copy->to.is_tracked)

@@ -56,20 +56,26 @@ static arena_status_t undo(uma_arena_t *arena, arena_status_t status)
     return uma_restore_views(arena, status);
 }
 
+static arena_status_t queue_for_device(uma_arena_t *arena, arena_side_t owner,
+                                       arena_stream_t stream)
+{
+    UMA_TRY(arena->owner == ARENA_ON_HOST ? uma_move_free_pages(arena, ARENA_ON_DEVICE) : ARENA_OK);
+    UMA_TRY(uma_send_stale_shapes(arena, stream));
+    UMA_TRY(UMA_TRANSFER(arena, send, owner, stream));
+    UMA_TRY(uma_record_transfer(arena, stream));
+    /* The copies use aliases, so the views change while they run. */
+    return uma_set_views(arena, owner);
+}
+
 /* From the host to the GPU or to both, or from both to the GPU. */
 static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
     const bool leaves_host = arena->owner == ARENA_ON_HOST;
-    arena_status_t status = leaves_host ? ARENA_OK : uma_wait_for_kernels(arena);
-    if (!status)
-        status = uma_retire_pending(arena, false);
+    UMA_TRY(leaves_host ? ARENA_OK : uma_wait_for_kernels(arena));
+    UMA_TRY(uma_retire_pending(arena, false));
     uma_gather_free_blocks(arena);
-    if (!status && leaves_host)
-        status = uma_join_late_segments(arena, false);
-    if (!status)
-        status = settle_for_device(arena);
-    if (status)
-        return status;
+    UMA_TRY(leaves_host ? uma_join_late_segments(arena, false) : ARENA_OK);
+    UMA_TRY(settle_for_device(arena));
     if (leaves_host) {
         uma_verify_redzones(arena);
         uma_verify_free_memory(arena);
@@ -80,44 +86,30 @@ static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_
     if (owner == ARENA_ON_DEVICE)
         uma_start_promises(arena);
 
-    status = leaves_host ? uma_move_free_pages(arena, ARENA_ON_DEVICE) : ARENA_OK;
-    if (!status)
-        status = uma_send_stale_shapes(arena, stream);
-    if (!status)
-        status = UMA_TRANSFER(arena, send, owner, stream);
-    if (!status)
-        status = uma_record_transfer(arena, stream);
-    /* The copies use aliases, so the views change while they run. */
-    if (!status)
-        status = uma_set_views(arena, owner);
+    const arena_status_t status = queue_for_device(arena, owner, stream);
     return status ? uma_finish_copies(arena, stream, status) : ARENA_OK;
 }
 
 static arena_status_t fetch_used_pages(uma_arena_t *arena, arena_side_t owner,
                                        arena_stream_t stream)
 {
-    const arena_status_t status = UMA_TRANSFER(arena, fetch, owner, stream);
-    if (!status)
-        UMA_EACH_EXTENT (pages, arena, .any = UMA_USED, .none = UMA_ARRIVED)
-            uma_add_to_sets(pages, UMA_ARRIVED);
-    return status;
+    UMA_TRY(UMA_TRANSFER(arena, fetch, owner, stream));
+    UMA_EACH_EXTENT (pages, arena, .any = UMA_USED, .none = UMA_ARRIVED)
+        uma_add_to_sets(pages, UMA_ARRIVED);
+    return ARENA_OK;
 }
 
 /* The kernels have ended, so the views can change while the copies run. */
 static arena_status_t fetch_known_pages(uma_arena_t *arena, arena_side_t owner,
                                         arena_stream_t stream, bool moves)
 {
-    const bool swaps_views = moves && arena->guarded && owner == ARENA_ON_HOST;
-    arena_status_t status = uma_order_after_transfers(arena, stream);
-    if (!status)
-        status = uma_request_news(arena, stream);
-    if (!status && moves)
-        status = fetch_used_pages(arena, owner, stream);
-    if (!status && swaps_views)
-        status = uma_open_host_view(arena);
-    if (!status && swaps_views)
-        status = uma_set_device_view(arena, UMA_NO_ACCESS);
-    return uma_finish_copies(arena, stream, status);
+    UMA_TRY(uma_order_after_transfers(arena, stream));
+    UMA_TRY(uma_request_news(arena, stream));
+    UMA_TRY(moves ? fetch_used_pages(arena, owner, stream) : ARENA_OK);
+    if (!moves || !arena->guarded || owner != ARENA_ON_HOST)
+        return ARENA_OK;
+    UMA_TRY(uma_open_host_view(arena));
+    return uma_set_device_view(arena, UMA_NO_ACCESS);
 }
 
 /* From the GPU to the host or to both, or from any owner to the host. */
@@ -134,24 +126,20 @@ static arena_status_t receive(uma_arena_t *arena, arena_side_t owner, arena_stre
     uma_gather_free_blocks(arena);
     uma_release_held_pages(arena);
     uma_empty_sets(arena, UMA_ARRIVED);
-    arena_status_t status = fetch_known_pages(arena, owner, stream, moves);
-    if (status)
-        return status;
+    UMA_TRY(uma_finish_copies(arena, stream, fetch_known_pages(arena, owner, stream, moves)));
 
     if (uma_kernels_were_busy(arena) || uma_host_needs_settling(arena, UMA_FROM_HOLES) ||
         arena->bare_launches) {
         /* No arena_to_device need follow a bare launch, so then the room is restored here. */
-        status = uma_settle_if_needed(arena, arena->bare_launches ? UMA_AS_FAR_AS_POSSIBLE
-                                                                  : UMA_FROM_HOLES);
+        UMA_TRY(uma_settle_if_needed(arena, arena->bare_launches ? UMA_AS_FAR_AS_POSSIBLE
+                                                                 : UMA_FROM_HOLES));
         /* Settling shows the pages that kernels have filled, and the promises that have ended. */
-        if (!status && moves)
-            status = uma_finish_copies(arena, stream, fetch_used_pages(arena, owner, stream));
+        if (moves)
+            UMA_TRY(uma_finish_copies(arena, stream, fetch_used_pages(arena, owner, stream)));
     }
-    if (!status && moves)
-        status = uma_move_free_pages(arena, ARENA_ON_HOST);
-    if (!status)
-        status = UMA_TRANSFER(arena, end_fetch, owner, stream);
-    return status ? status : uma_set_views(arena, owner);
+    UMA_TRY(moves ? uma_move_free_pages(arena, ARENA_ON_HOST) : ARENA_OK);
+    UMA_TRY(UMA_TRANSFER(arena, end_fetch, owner, stream));
+    return uma_set_views(arena, owner);
 }
 
 static arena_status_t join(uma_arena_t *arena, arena_stream_t stream)
@@ -256,30 +244,26 @@ static arena_status_t finish_in_place(uma_arena_t *arena, arena_status_t status)
     return status;
 }
 
+static arena_status_t synchronize(uma_arena_t *arena, arena_stream_t stream)
+{
+    UMA_TRY(uma_wait_for_stream(arena, stream));
+    UMA_TRY(uma_wait_for_kernels(arena));
+    UMA_TRY(uma_drain_stream_pool(arena));
+    uma_gather_free_blocks(arena);
+    uma_release_held_pages(arena);
+    const uma_refill_t refill =
+        arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_AS_FAR_AS_POSSIBLE;
+    UMA_TRY(finish_in_place(arena, fetch_news_and_settle(arena, refill)));
+    UMA_TRY(uma_release_surplus(arena));
+    uma_update_service(arena);
+    return uma_report_kernel_failures(arena);
+}
+
 arena_status_t arena_sync(arena_t *arena, arena_stream_t stream)
 {
     uma_call_t call;
-    arena_status_t status = begin_hand_over(&call, arena, UMA_ALONE, stream, __func__);
-    if (status)
-        return uma_end(&call, status);
-    status = uma_wait_for_stream(call.arena, stream);
-    if (!status)
-        status = uma_wait_for_kernels(call.arena);
-    if (!status)
-        status = uma_drain_stream_pool(call.arena);
-    if (!status) {
-        uma_gather_free_blocks(call.arena);
-        uma_release_held_pages(call.arena);
-    }
-    const uma_refill_t refill =
-        call.arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_AS_FAR_AS_POSSIBLE;
-    if (!status)
-        status = finish_in_place(call.arena, fetch_news_and_settle(call.arena, refill));
-    if (!status)
-        status = uma_release_surplus(call.arena);
-    if (!status)
-        uma_update_service(call.arena);
-    return uma_end(&call, status ? status : uma_report_kernel_failures(call.arena));
+    const arena_status_t status = begin_hand_over(&call, arena, UMA_ALONE, stream, __func__);
+    return uma_end(&call, status ? status : synchronize(call.arena, stream));
 }
 
 static arena_status_t reserve(uma_arena_t *arena, size_t bytes)

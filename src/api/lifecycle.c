@@ -162,32 +162,38 @@ static arena_status_t register_kernel_state(uma_arena_t *arena)
 
 static arena_status_t start_on_gpu(uma_arena_t *arena, const void *address, bool takes_room)
 {
-    uma_gpu_scope_t scope;
-    arena_status_t status = uma_gpu_enter(arena, &scope);
-    if (!status)
-        status = uma_streams_create(arena);
-    if (!status)
-        status = uma_kernels_create(arena);
-    if (!status)
-        status = uma_is_savable(arena) ? place(arena, address) : register_kernel_state(arena);
+    UMA_TRY(uma_streams_create(arena));
+    UMA_TRY(uma_kernels_create(arena));
+    UMA_TRY(uma_is_savable(arena) ? place(arena, address) : register_kernel_state(arena));
     /* Tracking changes loads a kernel. That waits for running kernels, and meanwhile keeps the
      * service thread out of CUDA, so one that needs room would never get it. An ordinary wait does
      * not. */
-    if (!status && arena->incremental && arena->transfer->start && uma_kernels_may_be_waiting())
+    if (arena->incremental && arena->transfer->start && uma_kernels_may_be_waiting())
         uma_cuda.wait_for_device();
+    UMA_TRY(UMA_TRANSFER(arena, start, arena->gpu->streams.own));
+    uma_lock(arena);
+    uma_note_stack_limit(arena);
+    const arena_status_t status = uma_start_kernels(arena, takes_room ? UMA_IN_FULL : UMA_NO_ROOM);
     if (!status)
-        status = UMA_TRANSFER(arena, start, arena->gpu->streams.own);
-    if (!status) {
-        uma_lock(arena);
-        uma_note_stack_limit(arena);
-        status = uma_start_kernels(arena, takes_room ? UMA_IN_FULL : UMA_NO_ROOM);
-        if (!status)
-            uma_update_service(arena);
-        uma_unlock(arena);
-    }
+        uma_update_service(arena);
+    uma_unlock(arena);
     if (!status && arena->inspected)
         uma_listen_for_exit();
-    return uma_gpu_leave(arena, &scope, status);
+    return status;
+}
+
+static arena_status_t start(uma_arena_t *arena, const void *address, bool takes_room)
+{
+    if (uma_has_gpu(arena)) {
+        uma_gpu_scope_t scope;
+        const arena_status_t status = uma_gpu_enter(arena, &scope);
+        return uma_gpu_leave(arena, &scope,
+                             status ? status : start_on_gpu(arena, address, takes_room));
+    }
+    if (uma_is_savable(arena))
+        return place(arena, address);
+    uma_register(arena, (arena_t *)(void *)arena);
+    return ARENA_OK;
 }
 
 /* The whole GPU is waited for, as the program may have destroyed its streams already. */
@@ -255,12 +261,8 @@ static arena_status_t create(uma_choice_t choice, arena_options_t settings, uma_
     make_title(arena, settings.name);
     choose_safeguards(arena, settings.flags);
     arena_status_t status = choose_sizes(arena, &settings, shares);
-    if (!status && uma_has_gpu(arena))
-        status = start_on_gpu(arena, settings.address, takes_room);
-    else if (!status && uma_is_savable(arena))
-        status = place(arena, settings.address);
-    else if (!status)
-        uma_register(arena, (arena_t *)(void *)arena);
+    if (!status)
+        status = start(arena, settings.address, takes_room);
     if (status) {
         dismantle(arena);
         return status;
@@ -276,16 +278,13 @@ arena_status_t uma_create_arena(const arena_options_t *options, bool takes_room,
     arena_options_t settings;
     uma_shares_t shares;
     uma_choice_t choice = {0};
-    arena_status_t status = uma_read_settings(options, &settings, &shares);
+    UMA_TRY(uma_read_settings(options, &settings, &shares));
     choice.is_savable = settings.flags & ARENA_SAVABLE;
-    if (!status && settings.address && !choice.is_savable)
-        status =
-            uma_fail(ARENA_ERR_INVALID,
-                     "only a savable arena has an options.address: add the flag ARENA_SAVABLE");
-    if (!status)
-        status = uma_prepare_for_fork();
-    if (!status)
-        status = uma_choose_backend(settings.backend, &choice);
+    if (settings.address && !choice.is_savable)
+        return uma_fail(ARENA_ERR_INVALID,
+                        "only a savable arena has an options.address: add the flag ARENA_SAVABLE");
+    UMA_TRY(uma_prepare_for_fork());
+    arena_status_t status = uma_choose_backend(settings.backend, &choice);
     while (!status && (status = create(choice, settings, shares, takes_room, handle)))
         status = uma_choose_again(settings.backend, &choice, status);
     return status;
@@ -370,28 +369,25 @@ static arena_status_t release_free_pages(uma_arena_t *arena)
     return status;
 }
 
+static arena_status_t trim(uma_arena_t *arena)
+{
+    UMA_TRY(uma_require_host(arena, "arena_trim"));
+    UMA_TRY(uma_drain_stream_pool(arena));
+    UMA_TRY(uma_is_on_trip(arena) ? ARENA_OK : uma_join_late_segments(arena, true));
+    UMA_TRY(uma_restore_views(arena, uma_shrink_room(arena)));
+    UMA_TRY(uma_release_empty_segments(arena, 0));
+    uma_release_standbys(&arena->gpu->standbys, 0, UMA_CONTEXT_ALIVE);
+    arena->pages->peak_demand = 0;
+    UMA_TRY(release_free_pages(arena));
+    uma_describe_to_tools(arena);
+    return ARENA_OK;
+}
+
 arena_status_t arena_trim(arena_t *arena)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
-    if (!status)
-        status = uma_require_host(call.arena, __func__);
-    if (!status)
-        status = uma_drain_stream_pool(call.arena);
-    if (!status && !uma_is_on_trip(call.arena))
-        status = uma_join_late_segments(call.arena, true);
-    if (status)
-        return uma_end(&call, status);
-    status = uma_restore_views(call.arena, uma_shrink_room(call.arena));
-    if (!status)
-        status = uma_release_empty_segments(call.arena, 0);
-    uma_release_standbys(&call.arena->gpu->standbys, 0, UMA_CONTEXT_ALIVE);
-    call.arena->pages->peak_demand = 0;
-    if (!status)
-        status = release_free_pages(call.arena);
-    if (!status)
-        uma_describe_to_tools(call.arena);
-    return uma_end(&call, status);
+    const arena_status_t status = uma_begin_exclusive(&call, arena, UMA_ALONE, __func__);
+    return uma_end(&call, status ? status : trim(call.arena));
 }
 
 arena_backend_t arena_backend(arena_t *arena)

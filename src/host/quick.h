@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "host/threads.h"
+#include "host/zeroing.h"
 
 UMA_FAST_PATH uma_cache_t *uma_quick_cache(ptrdiff_t thread_offset, uma_caller_t caller)
 {
@@ -19,50 +20,45 @@ UMA_FAST_PATH bool uma_key_admits(const void *key, uma_caller_t caller, const ar
     return caller == UMA_BY_HOOK ? key != &uma_no_handle : key == handle;
 }
 
-typedef struct uma_quick_block {
-    void *address; /* NULL for failure */
-    uint32_t size_class;
-    bool hooks_zero;
-} uma_quick_block_t;
-
-/* `largest` is a constant: UMA_MAX_SMALL, or UMA_LARGEST_STACKED_BLOCK for a caller that does not
- * zero. */
-UMA_FAST_PATH uma_quick_block_t uma_quick_take(uma_caller_t caller, const arena_t *handle,
-                                               size_t size, size_t largest)
+/* A large block that needs zeroes is left to the slow path, where fresh pages may provide them. */
+UMA_FAST_PATH void *uma_quick_take(uma_caller_t caller, const arena_t *handle, size_t size,
+                                   uma_contents_t contents)
 {
-    uma_quick_block_t block = {0};
     const ptrdiff_t thread_offset = uma_thread_offset;
-    if (!UMA_LIKELY(thread_offset) || !UMA_LIKELY(size <= largest))
-        return block;
+    if (!UMA_LIKELY(thread_offset))
+        return NULL;
     uma_cache_t *cache = uma_quick_cache(thread_offset, caller);
-    if (UMA_LIKELY(uma_key_admits(uma_enter_cache(cache), caller, handle))) {
-        block.size_class = UMA_LIKELY(size <= UMA_MAX_SMALL)
-                               ? uma_class_of_grains[(size + UMA_GRAIN - 1) / UMA_GRAIN]
-                               : uma_class_of_steps[(size + UMA_STEP - 1) / UMA_STEP];
-        const uma_slot_t slot = uma_pop(&cache->stacks[block.size_class]);
+    const bool is_admitted = uma_key_admits(uma_enter_cache(cache), caller, handle);
+    const bool zeroes = contents == UMA_HOOKS_CONTENTS ? cache->hooks_zero : contents == UMA_ZEROES;
+    uma_slot_t slot = {0};
+    uint32_t size_class = 0;
+    if (UMA_LIKELY(is_admitted) &&
+        (UMA_LIKELY(size <= UMA_MAX_SMALL) || (!zeroes && size <= UMA_LARGEST_STACKED_BLOCK))) {
+        size_class = UMA_LIKELY(size <= UMA_MAX_SMALL)
+                         ? uma_class_of_grains[(size + UMA_GRAIN - 1) / UMA_GRAIN]
+                         : uma_class_of_steps[(size + UMA_STEP - 1) / UMA_STEP];
+        slot = uma_pop(&cache->stacks[size_class]);
         if (UMA_LIKELY(slot.block))
             *slot.liveness = UMA_LIVE;
-        block.address = slot.block;
-        block.hooks_zero = cache->hooks_zero;
     }
     uma_leave_cache(cache);
-    return block;
+    /* The slack too, or the escape scan would see stale pointers there. Zeroing costs far more than
+     * a jump, so the other case is the one marked as likely. */
+    return !slot.block || UMA_LIKELY(!zeroes)
+               ? slot.block
+               : memset(slot.block, 0, uma_classes[size_class].bytes);
 }
 
 /* A size whose class has the alignment, or else one that uma_quick_take refuses. */
 UMA_FAST_PATH size_t uma_quick_bytes(size_t alignment, size_t count, size_t size)
 {
     size_t total;
-    if (!UMA_LIKELY(!__builtin_mul_overflow(count, size, &total) && total <= UMA_MAX_SMALL &&
-                    alignment - 1 < UMA_MAX_SMALL && !(alignment & (alignment - 1))))
+    if (!UMA_LIKELY(!__builtin_mul_overflow(count, size, &total) && alignment - 1 < UMA_MAX_SMALL &&
+                    !(alignment & (alignment - 1))))
         return SIZE_MAX;
-    return alignment <= UMA_GRAIN ? total : uma_round_up(total + !total, alignment);
-}
-
-/* The slack too, or the escape scan would see stale pointers there. */
-UMA_FAST_PATH void *uma_quick_zero(uma_quick_block_t block)
-{
-    return memset(block.address, 0, uma_classes[block.size_class].bytes);
+    if (alignment <= UMA_GRAIN)
+        return total;
+    return total <= UMA_MAX_SMALL ? uma_round_up(total + !total, alignment) : SIZE_MAX;
 }
 
 UMA_FAST_PATH bool uma_quick_push(uma_stack_t *stack, const uma_map_entry_t *entry,

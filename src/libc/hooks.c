@@ -68,28 +68,14 @@ static __attribute__((noinline)) void *allocate_slowly(size_t alignment, size_t 
     return NULL;
 }
 
-static __attribute__((noinline)) void *allocate_plain(size_t size, uma_contents_t contents,
-                                                      const void *place)
-{
-    void *block = uma_take_for_hook(size, contents);
-    return UMA_LIKELY(block) ? block : allocate_slowly(UMA_GRAIN, 1, size, contents, place);
-}
-
 /* Zeroes keep the escape scan from finding stale pointers in bytes that the program never writes.
  */
 UMA_FAST_PATH void *allocate(size_t alignment, size_t count, size_t size, uma_contents_t contents,
                              const void *place)
 {
-    const uma_quick_block_t block =
-        uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size), UMA_MAX_SMALL);
-    size_t total;
-    if (!UMA_LIKELY(block.address))
-        return alignment == UMA_GRAIN && !__builtin_mul_overflow(count, size, &total)
-                   ? allocate_plain(total, contents, place)
-                   : allocate_slowly(alignment, count, size, contents, place);
-    /* Zeroing costs far more than a jump, so the unzeroed case is the one marked as likely. */
-    return contents != UMA_ZEROES && UMA_LIKELY(!block.hooks_zero) ? block.address
-                                                                   : uma_quick_zero(block);
+    void *block =
+        uma_quick_take(UMA_BY_HOOK, NULL, uma_quick_bytes(alignment, count, size), contents);
+    return UMA_LIKELY(block) ? block : allocate_slowly(alignment, count, size, contents, place);
 }
 
 void *umarena_malloc(size_t size)

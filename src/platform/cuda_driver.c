@@ -30,20 +30,25 @@
     X(cuMemUnmap)                                                                                  \
     X(cuMemSetAccess)
 
+/* The library works without these, which older headers and drivers lack. */
+typedef CUresult (*stream_id_t)(CUstream stream, unsigned long long *identity);
+typedef CUresult (*record_context_t)(const void *context, uma_event_t event);
+
+#define NUMBER(function) NUMBER_OF_##function,
+enum { DRIVER_FUNCTIONS(NUMBER) STREAM_ID, RECORD_CONTEXT, COPY_BATCH, FUNCTIONS };
+
 /* Threads that race to load these all store the same values. So there is no lock, which a fork
  * could leave held. */
-#define DECLARE(function) _Atomic(__typeof__(function) *)(function);
-static struct {
-    DRIVER_FUNCTIONS(DECLARE)
-} driver;
-
-/* gcc reads an atomic pointer with a plain load if it is called directly. */
-#define DRIVER(function) atomic_load_explicit(&driver.function, memory_order_relaxed)
-
+typedef void (*function_t)(void);
+static _Atomic(function_t) functions[FUNCTIONS];
 static atomic_bool loaded;
 
+#define FUNCTION(type, number)                                                                     \
+    ((type)atomic_load_explicit(&functions[number], memory_order_relaxed))
+#define DRIVER(function) FUNCTION(__typeof__(function) *, NUMBER_OF_##function)
+
 /* `version` is that of the function's interface. */
-static int find(const char *name, unsigned version, void *slot)
+static int find(const char *name, unsigned version, _Atomic(function_t) *slot)
 {
     void *function = NULL;
 #if CUDART_VERSION >= 12050
@@ -55,54 +60,34 @@ static int find(const char *name, unsigned version, void *slot)
     const int error = (int)cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
 #endif
     (void)version;
-    memcpy(slot, (const void *)&function, sizeof function);
+    if (!error)
+        *slot = (function_t)(uintptr_t)function;
 
     /* CUDA 11 reports a missing function as an error, and later versions as success. */
     const bool missing = error == cudaErrorSymbolNotFound || (!error && !function);
     return missing ? (int)cudaErrorInsufficientDriver : error;
 }
 
-/* The library works without these, which older headers and drivers lack. */
-typedef CUresult (*stream_id_t)(CUstream stream, unsigned long long *identity);
-typedef CUresult (*record_context_t)(const void *context, uma_event_t event);
-#if CUDART_VERSION >= 12080
-typedef __typeof__(cuMemcpyBatchAsync) *copy_batch_t;
-#else
-typedef void (*copy_batch_t)(void);
-#endif
-static struct {
-    _Atomic(stream_id_t) stream_id;
-    _Atomic(record_context_t) record_context;
-    _Atomic(copy_batch_t) copy_batch;
-} optional;
-
-/* Gives an error only if it is not known whether the driver has them. */
-static int find_optional_functions(void)
+static int load(void)
 {
-    struct {
-        stream_id_t stream_id;
-        record_context_t record_context;
-        copy_batch_t copy_batch;
-    } found = {0};
-    const struct {
+#define DESCRIBE(function) {#function, 12000},
+    static const struct {
         const char *name;
         unsigned version;
-        void *slot;
-    } functions[] = {
-        {"cuStreamGetId", 12000, (void *)&found.stream_id},
-        {"cuCtxRecordEvent", 12050, (void *)&found.record_context},
-        {"cuMemcpyBatchAsync", CUDART_VERSION >= 13000 ? 13000 : 12080, (void *)&found.copy_batch}};
-    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-        const int error = functions[i].version <= CUDART_VERSION
-                              ? find(functions[i].name, functions[i].version, functions[i].slot)
-                              : 0;
+    } wanted[FUNCTIONS] = {DRIVER_FUNCTIONS(DESCRIBE){"cuStreamGetId", 12000},
+                           {"cuCtxRecordEvent", 12050},
+                           {"cuMemcpyBatchAsync", CUDART_VERSION >= 13000 ? 13000 : 12080}};
+    if (loaded)
+        return 0;
+    for (size_t i = 0; i < STREAM_ID; i++)
+        UMA_TRY(find(wanted[i].name, wanted[i].version, &functions[i]));
+    for (size_t i = STREAM_ID; i < FUNCTIONS && wanted[i].version <= CUDART_VERSION; i++) {
+        const int error = find(wanted[i].name, wanted[i].version, &functions[i]);
         /* A driver older than the version that is asked for calls that an invalid value. */
         if (error && error != cudaErrorInsufficientDriver && error != cudaErrorInvalidValue)
             return error;
     }
-    optional.stream_id = found.stream_id;
-    optional.record_context = found.record_context;
-    optional.copy_batch = found.copy_batch;
+    loaded = true;
     return 0;
 }
 
@@ -111,7 +96,7 @@ static int find_optional_functions(void)
 static int copy_batch(void **to, void **from, size_t *bytes, size_t count, arena_stream_t stream)
 {
     _Static_assert(sizeof(CUdeviceptr) == sizeof *to, "addresses are passed as they are");
-    const copy_batch_t function = optional.copy_batch;
+    __typeof__(cuMemcpyBatchAsync) *function = FUNCTION(__typeof__(function), COPY_BATCH);
     CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
                                      .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
     CUdeviceptr *destinations = (CUdeviceptr *)to, *sources = (CUdeviceptr *)from;
@@ -138,44 +123,16 @@ static int copy_batch(void **to, void **from, size_t *bytes, size_t count, arena
 
 #endif
 
-static int load(void)
-{
-    if (loaded)
-        return 0;
-#define DECLARE_PLAIN(function) __typeof__(function) *(function);
-    struct {
-        DRIVER_FUNCTIONS(DECLARE_PLAIN)
-    } found = {0};
-#define DESCRIBE(function) {#function, (void *)&found.function},
-    const struct {
-        const char *name;
-        void *slot;
-    } functions[] = {DRIVER_FUNCTIONS(DESCRIBE)};
-
-    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-        UMA_TRY(find(functions[i].name, 12000, functions[i].slot));
-    }
-#define STORE(function) driver.function = found.function;
-    DRIVER_FUNCTIONS(STORE)
-    const int error = find_optional_functions();
-    loaded = !error;
-    return error;
-}
-
 static int describe(uma_gpu_t *gpu)
 {
     CUdevice device = 0;
     int virtual_memory = 0;
-    int error = load();
-    if (!error)
-        error = (int)DRIVER(cuDeviceGet)(&device, gpu->device);
-    if (!error)
-        error = (int)DRIVER(cuDeviceGetName)(gpu->name, sizeof gpu->name - 1, device);
-    if (!error)
-        error = (int)DRIVER(cuDeviceTotalMem)(&gpu->bytes, device);
-    if (!error)
-        error = (int)DRIVER(cuDeviceGetAttribute)(
-            &virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
+    UMA_TRY(load());
+    UMA_TRY((int)DRIVER(cuDeviceGet)(&device, gpu->device));
+    UMA_TRY((int)DRIVER(cuDeviceGetName)(gpu->name, sizeof gpu->name - 1, device));
+    UMA_TRY((int)DRIVER(cuDeviceTotalMem)(&gpu->bytes, device));
+    UMA_TRY((int)DRIVER(cuDeviceGetAttribute)(
+        &virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device));
     gpu->virtual_memory = virtual_memory;
 
     /* By number, as headers before CUDA 12.9 lack them. Drivers before that refuse the questions.
@@ -183,7 +140,7 @@ static int describe(uma_gpu_t *gpu)
     const CUdevice_attribute on_host_numa_nodes = (CUdevice_attribute)141,
                              nearest_numa_node = (CUdevice_attribute)134;
     gpu->virtual_host_memory =
-        !error && virtual_memory &&
+        virtual_memory &&
         !DRIVER(cuDeviceGetAttribute)(&virtual_memory, on_host_numa_nodes, device) &&
         virtual_memory;
     if (!gpu->virtual_host_memory ||
@@ -192,12 +149,9 @@ static int describe(uma_gpu_t *gpu)
         gpu->numa_node = 0;
 
     CUcontext primary = NULL;
-    if (!error)
-        error = (int)DRIVER(cuDevicePrimaryCtxRetain)(&primary, device);
-    if (!error)
-        error = (int)DRIVER(cuDevicePrimaryCtxRelease)(device);
+    UMA_TRY((int)DRIVER(cuDevicePrimaryCtxRetain)(&primary, device));
     gpu->primary_context = primary;
-    return error;
+    return (int)DRIVER(cuDevicePrimaryCtxRelease)(device);
 }
 
 static int current_context(const void **context)
@@ -210,13 +164,13 @@ static int current_context(const void **context)
 
 static int record_context(const uma_gpu_t *gpu, uma_event_t event)
 {
-    const record_context_t function = optional.record_context;
+    const record_context_t function = FUNCTION(record_context_t, RECORD_CONTEXT);
     return function ? UMA_BLOCKING(function(gpu->primary_context, event)) : 0;
 }
 
 static int identify_stream(arena_stream_t stream, unsigned long long *identity)
 {
-    const stream_id_t function = optional.stream_id;
+    const stream_id_t function = FUNCTION(stream_id_t, STREAM_ID);
     return function ? (int)function(stream, identity) : 0;
 }
 

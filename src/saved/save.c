@@ -112,11 +112,10 @@ static arena_status_t note_size(save_t *save, const uma_file_blocks_t *block)
 
 static arena_status_t note_sizes(save_t *save)
 {
-    arena_status_t status = ARENA_OK;
-    for (size_t i = 0; !status && i < save->map.header.rows; i++)
+    for (size_t i = 0; i < save->map.header.rows; i++)
         UMA_EACH_FILE_BLOCKS (block, save->map.entries[i].row)
-            status = status ? status : note_size(save, &block);
-    return status ? status : uma_index_map(&save->map);
+            UMA_TRY(note_size(save, &block));
+    return uma_index_map(&save->map);
 }
 
 /* The process's map shows only where device memory could be, so CUDA is asked. */
@@ -151,12 +150,10 @@ static const char *escape_kind(const save_t *save, const uma_process_map_t *proc
 static arena_status_t name_escapes_in(save_t *save, const uma_process_map_t *process,
                                       const uma_file_blocks_t *block)
 {
-    arena_status_t status = ARENA_OK;
     uintptr_t word = 0;
-    for (size_t offset = 0; !status && offset + sizeof word <= block->bytes;
-         offset += sizeof word) {
-        status = read_bytes(save, &word, block->address + offset, sizeof word);
-        const char *kind = status ? NULL : escape_kind(save, process, word);
+    for (size_t offset = 0; offset + sizeof word <= block->bytes; offset += sizeof word) {
+        UMA_TRY(read_bytes(save, &word, block->address + offset, sizeof word));
+        const char *kind = escape_kind(save, process, word);
         if (kind)
             fprintf(
                 stderr,
@@ -165,7 +162,7 @@ static arena_status_t name_escapes_in(save_t *save, const uma_process_map_t *pro
                 "again after a load\n",
                 (void *)block->address, save->arena->title, offset, kind, (void *)word);
     }
-    return status;
+    return ARENA_OK;
 }
 
 static arena_status_t name_escapes(save_t *save)
@@ -184,44 +181,39 @@ static arena_status_t name_escapes(save_t *save)
 
 static arena_status_t write_section(save_t *save, const char *bytes, size_t count)
 {
-    arena_status_t status = ARENA_OK;
-    for (size_t done = 0; !status && done < count; done += UMA_PACKET_BYTES) {
+    for (size_t done = 0; done < count; done += UMA_PACKET_BYTES) {
         const size_t length = uma_min(count - done, UMA_PACKET_BYTES);
-        status =
-            uma_write_packet(&save->writer, memcpy(save->packet, bytes + done, length), length);
+        UMA_TRY(
+            uma_write_packet(&save->writer, memcpy(save->packet, bytes + done, length), length));
     }
-    return status;
+    return ARENA_OK;
 }
 
 static arena_status_t write_data(save_t *save)
 {
-    arena_status_t status = ARENA_OK;
     uma_data_cursor_t cursor = {.entry = save->map.entries};
-    for (size_t done = 0; !status && done < save->map.data_bytes; done += UMA_PACKET_BYTES) {
+    for (size_t done = 0; done < save->map.data_bytes; done += UMA_PACKET_BYTES) {
         const size_t length = uma_min(save->map.data_bytes - done, UMA_PACKET_BYTES);
-        for (size_t filled = 0, bytes; !status && (bytes = length - filled); filled += bytes) {
+        for (size_t filled = 0, bytes; (bytes = length - filled); filled += bytes) {
             const char *address = uma_next_data(&cursor, &bytes);
-            status = read_bytes(save, save->packet + filled, address, bytes);
+            UMA_TRY(read_bytes(save, save->packet + filled, address, bytes));
         }
-        if (!status)
-            status = uma_write_packet(&save->writer, save->packet, length);
+        UMA_TRY(uma_write_packet(&save->writer, save->packet, length));
     }
-    return status;
+    return ARENA_OK;
 }
 
 static arena_status_t write_arena(save_t *save, const void *root)
 {
     uma_file_map_t *map = &save->map;
-    arena_status_t status = uma_index_map(map);
-    if (!status && root && !uma_map_covers(map, (uintptr_t)root))
+    UMA_TRY(uma_index_map(map));
+    if (root && !uma_map_covers(map, (uintptr_t)root))
         return uma_fail(ARENA_ERR_INVALID,
                         "%s() got the root %p, which is in no block of %s: pass a pointer into "
                         "one, or NULL",
                         save->function, root, save->arena->title);
-    if (!status && save->arena->seal_flags)
-        status = note_sizes(save);
-    if (!status && save->arena->debug)
-        status = name_escapes(save);
+    UMA_TRY(save->arena->seal_flags ? note_sizes(save) : ARENA_OK);
+    UMA_TRY(save->arena->debug ? name_escapes(save) : ARENA_OK);
 
     memcpy(map->header.magic, UMA_FILE_MAGIC, sizeof map->header.magic);
     map->header.version = UMA_FILE_VERSION;
@@ -230,32 +222,23 @@ static arena_status_t write_arena(save_t *save, const void *root)
     map->header.root = (uintptr_t)root;
     map->header.map_bytes = map->length;
     map->header.data_bytes = map->data_bytes;
-    if (!status)
-        status = write_section(save, (const char *)&map->header, sizeof map->header);
-    if (!status)
-        status = write_section(save, map->bytes, map->length);
-    if (!status)
-        status = write_data(save);
-    return status ? status : uma_write_end(&save->writer);
+    UMA_TRY(write_section(save, (const char *)&map->header, sizeof map->header));
+    UMA_TRY(write_section(save, map->bytes, map->length));
+    UMA_TRY(write_data(save));
+    return uma_write_end(&save->writer);
 }
 
 /* ---- The calls ---- */
 
-/* As arena_sync does, but what kernels have to report waits for the next hand-over. */
 static arena_status_t settle(uma_arena_t *arena)
 {
-    arena_status_t status = uma_wait_for_kernels(arena);
-    if (!status)
-        status = uma_drain_stream_pool(arena);
-    if (!status)
-        status = uma_restore_views(
-            arena,
-            uma_settle(arena, arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_FROM_HOLES));
-    if (!status) {
-        uma_describe_to_tools(arena);
-        uma_update_service(arena);
-    }
-    return status;
+    const uma_refill_t refill = arena->owner == ARENA_ON_DEVICE ? UMA_FOR_A_LAUNCH : UMA_FROM_HOLES;
+    UMA_TRY(uma_wait_for_kernels(arena));
+    UMA_TRY(uma_drain_stream_pool(arena));
+    UMA_TRY(uma_restore_views(arena, uma_settle(arena, refill)));
+    uma_describe_to_tools(arena);
+    uma_update_service(arena);
+    return ARENA_OK;
 }
 
 static arena_status_t make_map(save_t *save, const arena_t *handle)

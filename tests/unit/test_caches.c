@@ -418,8 +418,7 @@ static void a_thread_keeps_a_cache_for_each_of_many_arenas(void)
     }
     for (size_t i = 0; i < LENGTH(arenas); i++) {
         assert_non_null(uma_find_cache(arenas[i]));
-        assert_ptr_equal(uma_quick_take(UMA_BY_NAME, arenas[i], 64, UMA_MAX_SMALL).address,
-                         blocks[i]);
+        assert_ptr_equal(uma_quick_take(UMA_BY_NAME, arenas[i], 64, UMA_ANY_CONTENTS), blocks[i]);
         check_and_destroy(arenas[i]);
     }
     for (size_t i = 0; i < 1000; i++) {

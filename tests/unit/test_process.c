@@ -232,10 +232,10 @@ static void freeing_makes_no_cuda_call(void)
 
 static void *allocate_and_look_for_the_cache(void *arena)
 {
-    assert_null(uma_quick_take(UMA_BY_NAME, arena, SMALL, UMA_MAX_SMALL).address);
+    assert_null(uma_quick_take(UMA_BY_NAME, arena, SMALL, UMA_ANY_CONTENTS));
     move_into_a_shard(arena);
     assert_true(uma_quick_give(UMA_BY_NAME, arena, arena_alloc(arena, SMALL)));
-    assert_non_null(uma_quick_take(UMA_BY_NAME, arena, SMALL, UMA_MAX_SMALL).address);
+    assert_non_null(uma_quick_take(UMA_BY_NAME, arena, SMALL, UMA_ANY_CONTENTS));
     return NULL;
 }
 
