@@ -336,7 +336,7 @@ static int classify(end_t *end)
         return 0;
     const int error = uma_cuda.place_of(end->address, &place);
     end->is_hosts = place != UMA_IN_DEVICE_MEMORY;
-    end->host_reaches = place == UMA_IN_HOST_MEMORY;
+    end->host_reaches = place == UMA_IN_HOST_MEMORY || place == UMA_IN_PINNED_MEMORY;
     return error;
 }
 

@@ -200,11 +200,10 @@ static int place_of(const void *memory, uma_place_t *place)
 {
     struct cudaPointerAttributes attributes = {.type = cudaMemoryTypeUnregistered};
     const cudaError_t error = cudaPointerGetAttributes(&attributes, memory);
-    if (attributes.type == cudaMemoryTypeManaged)
-        *place = UMA_IN_MANAGED_MEMORY;
-    else
-        *place =
-            attributes.type == cudaMemoryTypeDevice ? UMA_IN_DEVICE_MEMORY : UMA_IN_HOST_MEMORY;
+    *place = attributes.type == cudaMemoryTypeManaged  ? UMA_IN_MANAGED_MEMORY
+             : attributes.type == cudaMemoryTypeDevice ? UMA_IN_DEVICE_MEMORY
+             : attributes.type == cudaMemoryTypeHost   ? UMA_IN_PINNED_MEMORY
+                                                       : UMA_IN_HOST_MEMORY;
     return (int)error;
 }
 

@@ -56,7 +56,8 @@ typedef struct uma_cuda_scope {
 typedef enum uma_direction { UMA_UPLOAD, UMA_DOWNLOAD, UMA_EITHER_WAY } uma_direction_t;
 
 typedef enum uma_place {
-    UMA_IN_HOST_MEMORY,
+    UMA_IN_HOST_MEMORY, /* unknown to CUDA */
+    UMA_IN_PINNED_MEMORY,
     UMA_IN_DEVICE_MEMORY,
     UMA_IN_MANAGED_MEMORY
 } uma_place_t;

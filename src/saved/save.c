@@ -118,18 +118,19 @@ static arena_status_t note_sizes(save_t *save)
     return uma_index_map(&save->map);
 }
 
-/* The process's map shows only where device memory could be, so CUDA is asked. */
+/* The process's map shows only where device memory could be, so CUDA is asked. The question must
+ * be one that any address may get: compute-sanitizer reports each call that fails. */
 static bool is_cudas(const save_t *save, uintptr_t word)
 {
     if (!uma_has_gpu(save->arena) || word <= UINT32_MAX || word >= UMA_ADDRESS_LIMIT)
         return false;
-    unsigned long long identity = 0;
+    uma_place_t place = UMA_IN_HOST_MEMORY;
     uma_call_t call;
     const arena_status_t status = uma_begin(&call, save->arena->handle, save->function);
     if (!status)
-        uma_driver.identify((void *)word, &identity);
+        uma_cuda.place_of((void *)word, &place);
     uma_end(&call, status);
-    return identity != 0;
+    return place != UMA_IN_HOST_MEMORY;
 }
 
 /* What a word points at, if that is memory outside the arena; else NULL. */
@@ -150,10 +151,13 @@ static const char *escape_kind(const save_t *save, const uma_process_map_t *proc
 static arena_status_t name_escapes_in(save_t *save, const uma_process_map_t *process,
                                       const uma_file_blocks_t *block)
 {
-    uintptr_t word = 0;
-    for (size_t offset = 0; offset + sizeof word <= block->bytes; offset += sizeof word) {
+    const char *kind = NULL;
+    for (uintptr_t offset = 0, word = 0, before = 0; offset + sizeof word <= block->bytes;
+         offset += sizeof word, before = word) {
         UMA_TRY(read_bytes(save, &word, block->address + offset, sizeof word));
-        const char *kind = escape_kind(save, process, word);
+        /* A question to CUDA is slow, and arrays often repeat a value. */
+        if (word != before)
+            kind = escape_kind(save, process, word);
         if (kind)
             fprintf(
                 stderr,

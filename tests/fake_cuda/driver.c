@@ -261,7 +261,7 @@ static cudaError_t get_buffer_id(void *id, CUpointer_attribute attribute, const 
         fake_die("cuPointerGetAttribute", "only the buffer's id is modelled");
     const region_t *region = fake_find_region(address, 1);
     if (!region || region->kind == REGION_RESERVATION)
-        return cudaErrorInvalidValue;
+        return fake_refuse(cudaErrorInvalidValue, "an address that CUDA does not know");
     return answer(cudaSuccess, id, &region->id, sizeof region->id);
 }
 

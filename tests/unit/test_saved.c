@@ -310,7 +310,10 @@ static void save_with_escapes(void *flags)
     if (test_backend() != ARENA_HOST)
         assert_cuda(cudaMalloc((void **)&words[19], (size_t)16 * MIB));
     words[18] = (const void *)(words + 20);
+    *(uint64_t *)arena_alloc(arena, 8) = 0x100000001; /* a number that could be an address */
+    const size_t refusals = fake_activity().refusals;
     free(save_image(arena, (const void *)words).bytes);
+    assert_int_equal(fake_activity().refusals, refusals);
 }
 
 static void a_debug_arena_names_each_escape_as_it_saves(void)
