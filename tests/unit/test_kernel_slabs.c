@@ -52,6 +52,23 @@ static void lanes_of_different_warps_share_slabs(void)
     close_grid(grid);
 }
 
+static void find_no_stale_slab(size_t slab_class, void *context)
+{
+    uma_heap_t *heap = uma_k_heap(((grid_t *)context)->arena);
+    for (uint32_t page = 0; page < AMPLE_PAGES; page++)
+        assert_false(uma_k_is_stale(heap, UMA_CLASSES + (uint32_t)slab_class, page));
+}
+
+/* Or the last lane to look would have to remove them all, one after another. */
+static void a_full_slab_leaves_the_set_at_once(void)
+{
+    grid_t *grid = open_grid(AMPLE_PAGES);
+    set_sizes(grid, MANY, 128 * KIB + 1);
+    run_grid(grid, MANY * WARP_LANES, take_in_first_lanes);
+    run_grid(grid, UMA_SLAB_CLASSES, find_no_stale_slab);
+    close_grid(grid);
+}
+
 static void a_few_blocks_take_no_slab(void)
 {
     grid_t *grid = open_grid(AMPLE_PAGES);
@@ -186,6 +203,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_ON(every_size_fills_three_quarters_of_its_pages, HOPPER, PINNED),
         ON_BOTH_SCHEDULERS(lanes_of_different_warps_share_slabs),
+        ON_BOTH_SCHEDULERS(a_full_slab_leaves_the_set_at_once),
         TEST_ON(a_few_blocks_take_no_slab, HOPPER, MIRROR),
         ON_GPU_BACKENDS(blocks_that_either_side_freed_are_reused),
         ON_BOTH_SCHEDULERS(churning_slabs_never_overlap),

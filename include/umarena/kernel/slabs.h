@@ -119,13 +119,17 @@ UMA_K_SLOW uint64_t uma_k_look_for_slab(uma_heap_t *heap, uint32_t slab_class)
         return uma_k_outcome(UMA_K_REMOVE_STALE, set, page);
     uma_record_t *record = uma_k_record(heap, page);
     const uint64_t address = uma_k_page_address(heap, page);
-    if (!uma_k_belongs(uma_k_add64(&record->state, 1), set)) {
+    const uint64_t before = uma_k_add64(&record->state, 1);
+    if (!uma_k_belongs(before, set)) {
         const uint64_t state = uma_k_add64(&record->state, ~(uint64_t)0) - 1;
         const uint32_t flags = uma_is_slab(state) ? uma_k_wanted_listings(state) & ~(uint32_t)state
                                                   : uma_k_missing_flags(state);
         return flags ? address + (flags >> UMA_K_FLAGS_SHIFT) + UMA_K_ADD_FLAGS
                      : (uint64_t)UMA_K_DRAW_AGAIN;
     }
+    /* Left in the set, the slabs that many lanes fill would all be removed by the last to look. */
+    if (!uma_k_belongs(before + 1, set))
+        uma_k_remove_stale(heap, set, page);
     /* A bit is clear for each good claim, so a try fails only if another lane succeeds. */
     uint32_t slot = 0;
     UMA_ROLLED
