@@ -272,8 +272,8 @@ static arena_status_t copy_directly(const copy_t *copy)
     if ((!copy->to.host_reaches && !is_closed(&copy->to)) ||
         (!copy->from.host_reaches && !is_closed(&copy->from)))
         return copy_through_cuda(copy);
-    const arena_status_t status = wait_for_stream(copy);
-    return status ? status : copy_on_host(copy);
+    UMA_TRY(wait_for_stream(copy));
+    return copy_on_host(copy);
 }
 
 /* The stream is another GPU's, so the source's own kernels are waited for instead. */

@@ -26,8 +26,8 @@
 
 static arena_status_t fetch_news_and_settle(uma_arena_t *arena, uma_refill_t refill)
 {
-    const arena_status_t status = uma_fetch_news(arena);
-    return status ? status : uma_settle_if_needed(arena, refill);
+    UMA_TRY(uma_fetch_news(arena));
+    return uma_settle_if_needed(arena, refill);
 }
 
 /* While the host has been the owner no kernel can have run, so there is usually nothing to ask. */
@@ -45,8 +45,8 @@ static arena_status_t begin_hand_over(uma_call_t *call, const arena_t *handle,
                                       uma_overlap_t overlap, arena_stream_t stream,
                                       const char *function)
 {
-    const arena_status_t status = uma_begin_exclusive(call, handle, overlap, function);
-    return status ? status : uma_refuse_capture(call->arena, stream);
+    UMA_TRY(uma_begin_exclusive(call, handle, overlap, function));
+    return uma_refuse_capture(call->arena, stream);
 }
 
 /* It is not known how far the copies got, so the next ones skip nothing. */

@@ -343,10 +343,9 @@ arena_status_t arena_reset(arena_t *arena)
 /* A page that never held a block may be resident too, as part of a huge page. */
 static arena_status_t discard_unused_pages(uma_arena_t *arena)
 {
-    UMA_EACH_EXTENT (pages, arena, .none = UMA_USED) {
+    UMA_EACH_EXTENT (pages, arena, .none = UMA_USED)
         UMA_TRY(arena->backend->discard(&pages.segment->memory, uma_extent_offset(pages),
                                         uma_extent_bytes(pages)));
-    }
     UMA_EACH_EXTENT (pages, arena, .any = UMA_ONCE_USED, .none = UMA_USED) {
         if (arena->tracked)
             uma_reveal(uma_extent_address(pages), uma_extent_bytes(pages));

@@ -57,9 +57,9 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, const char *block
     const uint32_t slot = slot_of(block, found->bytes), bit = 1u << slot;
     const size_t page = uma_page_of(found->segment, block - slot * found->bytes);
     uint32_t *note = &found->segment->gpu->span.records[page].renewed, renewed = 0;
-    arena_status_t status = copy_note(arena, &renewed, note, UMA_DOWNLOAD);
-    if (status || !(renewed & bit))
-        return status;
+    UMA_TRY(copy_note(arena, &renewed, note, UMA_DOWNLOAD));
+    if (!(renewed & bit))
+        return ARENA_OK;
     /* A slab's blocks share the word, and a running kernel's note about another would be lost. */
     if (found->bytes % UMA_PAGE_BYTES) {
         UMA_TRY(uma_wait_for_kernels(arena));
@@ -74,31 +74,28 @@ static arena_status_t make_promise(uma_arena_t *arena, const char *block, const 
                                    arena_promise_t promise)
 {
     const bool is_large = found->bytes > UMA_MAX_SMALL;
-    arena_status_t status = is_large ? end_outdated_promise(arena, block, found) : ARENA_OK;
-    if (status || (promise != ARENA_NO_PROMISE && uma_promise_of(block) == promise))
-        return status;
-
+    UMA_TRY(is_large ? end_outdated_promise(arena, block, found) : ARENA_OK);
+    if (promise != ARENA_NO_PROMISE && uma_promise_of(block) == promise)
+        return ARENA_OK;
     size_t size = 0;
-    status = uma_find_size(arena, block, found, &size);
+    UMA_TRY(uma_find_size(arena, block, found, &size));
     /* Both sides read an inspected block's redzone and trailer, so their slices must travel. */
     const size_t covered =
         promise == ARENA_DEVICE_SCRATCH ? size - size % UMA_SLAB_ALIGNMENT : found->bytes;
-    if (!status && is_large && promise == ARENA_DEVICE_SCRATCH)
-        status = zero_device_copy(arena, block, found, covered);
-    if (status)
-        return status;
+    if (is_large && promise == ARENA_DEVICE_SCRATCH)
+        UMA_TRY(zero_device_copy(arena, block, found, covered));
     arena->pages->has_promises = true;
     uma_end_promise(arena, block, found->bytes);
 
     /* Kernels free and reuse their own small blocks unseen, so those can have no fingerprint. */
     if (promise == ARENA_KERNELS_ONLY_READ && arena->debug && arena->seal_flags &&
         (is_large || found->side == ARENA_ON_HOST))
-        status = uma_add_fingerprint(arena, block, size);
-    if (!status && is_large)
+        UMA_TRY(uma_add_fingerprint(arena, block, size));
+    if (is_large)
         uma_add_promise(block, covered, promise);
-    if (!status && found->side == ARENA_ON_HOST)
+    if (found->side == ARENA_ON_HOST)
         uma_require_lock_for(found->segment, block);
-    return status;
+    return ARENA_OK;
 }
 
 arena_status_t arena_promise(arena_t *arena, const void *block, arena_promise_t promise)

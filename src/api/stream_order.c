@@ -34,18 +34,15 @@ static arena_status_t begin(call_t *call, bool needs_scope)
     uma_arena_t *arena = call->arena;
     uma_lock(arena);
     call->has_full_scope = arena->lost || needs_scope || !uma_gpu_is_current(arena);
-    arena_status_t status = ARENA_OK;
     if (call->has_full_scope) {
-        status = uma_gpu_enter(arena, &call->scope);
+        UMA_TRY(uma_gpu_enter(arena, &call->scope));
     } else {
         uma_cuda.enter_as_is(&call->scope.cuda);
         call->scope.entered = true;
     }
-    if (!status)
-        status = uma_refuse_capture(arena, call->stream);
-    return status ? status
-                  : uma_stream_status(arena, uma_identify_stream(call->stream, &call->stream_id),
-                                      "checking a stream");
+    UMA_TRY(uma_refuse_capture(arena, call->stream));
+    return uma_stream_status(arena, uma_identify_stream(call->stream, &call->stream_id),
+                             "checking a stream");
 }
 
 static arena_status_t end(const call_t *call, arena_status_t status)
@@ -74,11 +71,10 @@ static arena_status_t show_to_kernels(uma_arena_t *arena, uma_extent_t pages)
 {
     const arena_stream_t own = arena->gpu->streams.own;
     uma_close_to_host(pages);
-    arena_status_t status = uma_back_pages(pages);
-    if (!status)
-        status = uma_set_segment_view(pages.segment, UMA_FULL_ACCESS);
-    if (status || pages.segment->gpu->shapes_are_pinned)
-        return status;
+    UMA_TRY(uma_back_pages(pages));
+    UMA_TRY(uma_set_segment_view(pages.segment, UMA_FULL_ACCESS));
+    if (pages.segment->gpu->shapes_are_pinned)
+        return ARENA_OK;
     pages.end = uma_min(pages.end + 1, pages.segment->page_count);
     return uma_finish_copies(arena, own, uma_send_shapes(pages, own));
 }
@@ -110,12 +106,9 @@ static arena_status_t take_for_gpu(const call_t *call, size_t size, size_t bytes
     uma_arena_t *arena = call->arena;
     uma_extent_t new_pages = {0};
     *block = uma_reuse_pending_block(arena, call->stream_id, bytes);
-    arena_status_t status =
-        *block ? ARENA_OK : uma_take_for_stream(arena, call->stream_id, bytes, block, &new_pages);
-    if (status)
-        return status;
-    if (new_pages.segment)
-        status = show_to_kernels(arena, new_pages);
+    if (!*block)
+        UMA_TRY(uma_take_for_stream(arena, call->stream_id, bytes, block, &new_pages));
+    arena_status_t status = new_pages.segment ? show_to_kernels(arena, new_pages) : ARENA_OK;
     if (!status && new_pages.segment)
         uma_stock_stream_pool(arena, *block);
     if (!status && arena->inspected)
@@ -135,11 +128,10 @@ static arena_status_t take_for_host(const call_t *call, size_t size, size_t byte
         return uma_take_for_stream(arena, call->stream_id, bytes, block, &new_pages);
 
     uma_block_t taken = {0};
-    arena_status_t status = uma_retire_pending(arena, false);
-    if (!status)
-        status = arena->inspected
-                     ? uma_take_inspected(arena, size, size, ALIGNMENT, call->place, &taken)
-                     : uma_take_block(arena, NULL, bytes, ALIGNMENT, &taken);
+    UMA_TRY(uma_retire_pending(arena, false));
+    const arena_status_t status =
+        arena->inspected ? uma_take_inspected(arena, size, size, ALIGNMENT, call->place, &taken)
+                         : uma_take_block(arena, NULL, bytes, ALIGNMENT, &taken);
     *block = taken.address;
     return status;
 }

@@ -53,6 +53,6 @@ int uma_close_copy_queue(uma_copy_queue_t *queue)
 {
     if (!queue->count)
         return 0;
-    const int error = send(queue, queue->count - 1);
-    return error ? error : send_singly(queue, queue->count - 1, queue->count);
+    UMA_TRY(send(queue, queue->count - 1));
+    return send_singly(queue, queue->count - 1, queue->count);
 }

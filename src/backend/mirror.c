@@ -95,11 +95,8 @@ static arena_status_t discard(uma_memory_t *memory, size_t offset, size_t bytes)
     if (offset + bytes == memory->bytes)
         bytes = mirror->mapped_bytes - offset;
     uma_forget_changes(memory, (uma_range_t){offset, bytes});
-    const arena_status_t status =
-        uma_cuda_status(uma_unpin_to_discard(mirror, (uma_range_t){offset, bytes}), doing);
-    return status ? status
-                  : uma_system_status(uma_os_discard(mirror->memfd.alias + offset, bytes, true),
-                                      doing);
+    UMA_TRY(uma_cuda_status(uma_unpin_to_discard(mirror, (uma_range_t){offset, bytes}), doing));
+    return uma_system_status(uma_os_discard(mirror->memfd.alias + offset, bytes, true), doing);
 }
 
 static bool discard_at_once(uma_memory_t *memory, uma_range_t range)
@@ -148,9 +145,8 @@ static arena_status_t move(uma_memory_t *memory, const uma_range_t *ranges, size
                            arena_side_t to, arena_stream_t stream, size_t *moved)
 {
     uma_mirror_t *mirror = &memory->mirror;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         UMA_TRY(uma_back_device_copy(memory, ranges[i]));
-    }
     const bool made_pins = uma_pin_ranges(mirror, ranges, count);
     uma_copy_queue_t queue;
     uma_open_copy_queue(&queue, to == ARENA_ON_DEVICE ? UMA_UPLOAD : UMA_DOWNLOAD, stream);
@@ -169,11 +165,9 @@ static arena_status_t zero_device_copy(const uma_memory_t *memory, size_t offset
                                        arena_stream_t stream)
 {
     uma_forget_changes(memory, (uma_range_t){offset, bytes});
-    const arena_status_t status = uma_back_device_copy(memory, (uma_range_t){offset, bytes});
-    return status
-               ? status
-               : uma_cuda_status(uma_cuda.zero(memory->mirror.device_copy + offset, bytes, stream),
-                                 "clearing a scratch block");
+    UMA_TRY(uma_back_device_copy(memory, (uma_range_t){offset, bytes}));
+    return uma_cuda_status(uma_cuda.zero(memory->mirror.device_copy + offset, bytes, stream),
+                           "clearing a scratch block");
 }
 
 static char *locate(const uma_memory_t *memory, size_t offset, size_t *bytes, arena_side_t side)

@@ -35,6 +35,19 @@ static arena_status_t open_mailbox(uma_kernels_t *kernels)
     return uma_cuda_status(error == UMA_CUDA_NOT_SUPPORTED ? 0 : error, creating);
 }
 
+static int allocate_state(uma_kernels_t *kernels, arena_stream_t stream)
+{
+    void *device = NULL, *counters = NULL;
+    UMA_TRY(uma_cuda.allocate(&device, allocation_bytes(kernels)));
+    kernels->allocation = device;
+    unsigned long long identity = 0;
+    UMA_TRY(uma_driver.identify(device, &identity));
+    kernels->identity = identity;
+    UMA_TRY(uma_cuda.allocate_pinned(&counters, sizeof *kernels->counters));
+    kernels->counters = memset(counters, 0, sizeof *kernels->counters);
+    return uma_cuda.zero(device, allocation_bytes(kernels), stream);
+}
+
 arena_status_t uma_kernels_create(uma_arena_t *arena)
 {
     uma_kernels_t *kernels = &arena->gpu->kernels;
@@ -44,22 +57,8 @@ arena_status_t uma_kernels_create(uma_arena_t *arena)
     if (!kernels->image)
         return uma_system_status(ENOMEM, creating);
     kernels->image->cluster_count = clusters;
-    void *device = NULL, *counters = NULL;
-    unsigned long long identity = 0;
-    int error = uma_cuda.allocate(&device, allocation_bytes(kernels));
-    if (!error) {
-        kernels->allocation = device;
-        error = uma_driver.identify(device, &identity);
-    }
-    if (!error) {
-        kernels->identity = identity;
-        error = uma_cuda.allocate_pinned(&counters, sizeof *kernels->counters);
-    }
-    if (!error) {
-        kernels->counters = memset(counters, 0, sizeof *kernels->counters);
-        error = uma_cuda.zero(device, allocation_bytes(kernels), arena->gpu->streams.own);
-    }
-    return error ? uma_cuda_status(error, creating) : open_mailbox(kernels);
+    UMA_TRY(uma_cuda_status(allocate_state(kernels, arena->gpu->streams.own), creating));
+    return open_mailbox(kernels);
 }
 
 void uma_kernels_destroy(uma_arena_t *arena, uma_context_t context)

@@ -25,14 +25,11 @@ arena_status_t uma_streams_create(uma_arena_t *arena)
 {
     arena_stream_t stream = NULL;
     uma_event_t event = NULL;
-    int error = uma_cuda.create_stream(&stream);
-    if (!error) {
-        arena->gpu->streams.own = stream;
-        error = uma_cuda.create_event(&event);
-    }
-    if (!error)
-        arena->gpu->streams.last_transfer = event;
-    return uma_cuda_status(error, "creating the arena's stream");
+    UMA_TRY(uma_cuda_status(uma_cuda.create_stream(&stream), "creating the arena's stream"));
+    arena->gpu->streams.own = stream;
+    UMA_TRY(uma_cuda_status(uma_cuda.create_event(&event), "creating the arena's event"));
+    arena->gpu->streams.last_transfer = event;
+    return ARENA_OK;
 }
 
 void uma_streams_destroy(uma_arena_t *arena)
@@ -157,8 +154,7 @@ static arena_status_t wait_for_noted_streams(uma_arena_t *arena, const arena_str
                                              bool whole_gpu)
 {
     const uma_streams_t *streams = &arena->gpu->streams;
-    arena_status_t status = ARENA_OK;
-    for (size_t i = 0; !status && i < uma_min(streams->use_count, UMA_MAX_STREAMS); i++) {
+    for (size_t i = 0; i < uma_min(streams->use_count, UMA_MAX_STREAMS); i++) {
         const uma_stream_use_t use = streams->uses[i];
         if (except && use.stream == *except && is_ours(&use))
             continue;
@@ -166,35 +162,33 @@ static arena_status_t wait_for_noted_streams(uma_arena_t *arena, const arena_str
             whole_gpu = true;
             continue;
         }
-        status = uma_refuse_capture(arena, use.stream);
-        if (!status)
-            status = uma_wait_for_stream(arena, use.stream);
+        UMA_TRY(uma_refuse_capture(arena, use.stream));
+        UMA_TRY(uma_wait_for_stream(arena, use.stream));
     }
-    if (!status && uma_has_gpu(arena) && (whole_gpu || streams->use_count > UMA_MAX_STREAMS))
-        status = uma_stream_status(arena, uma_cuda.wait_for_device(), waiting);
-    return status;
+    if (uma_has_gpu(arena) && (whole_gpu || streams->use_count > UMA_MAX_STREAMS))
+        return uma_stream_status(arena, uma_cuda.wait_for_device(), waiting);
+    return ARENA_OK;
 }
 
 /* A kernel that was told to give up may have ended while its request is still being served. */
-static arena_status_t wait_for_grant(uma_arena_t *arena, arena_status_t status)
+static arena_status_t wait_for_grant(uma_arena_t *arena)
 {
-    if (!status) {
-        uma_lock_outer(arena, &arena->grant_lock);
-        uma_mutex_unlock(&arena->grant_lock);
-    }
-    return status;
+    uma_lock_outer(arena, &arena->grant_lock);
+    uma_mutex_unlock(&arena->grant_lock);
+    return ARENA_OK;
 }
 
 arena_status_t uma_wait_for_streams(uma_arena_t *arena, arena_stream_t stream)
 {
-    const arena_status_t status = wait_for_noted_streams(arena, &stream, false);
-    return wait_for_grant(arena, status ? status : uma_wait_for_stream(arena, stream));
+    UMA_TRY(wait_for_noted_streams(arena, &stream, false));
+    UMA_TRY(uma_wait_for_stream(arena, stream));
+    return wait_for_grant(arena);
 }
 
 arena_status_t uma_wait_for_kernels(uma_arena_t *arena)
 {
-    arena_status_t status = wait_for_noted_streams(arena, NULL, arena->bare_launches);
-    if (!status && uma_is_on_trip(arena) && !arena->bare_launches)
-        status = uma_wait_for_transfers(arena);
-    return wait_for_grant(arena, status);
+    UMA_TRY(wait_for_noted_streams(arena, NULL, arena->bare_launches));
+    if (uma_is_on_trip(arena) && !arena->bare_launches)
+        UMA_TRY(uma_wait_for_transfers(arena));
+    return wait_for_grant(arena);
 }

@@ -90,8 +90,8 @@ static int send_image(const uma_arena_t *arena, bool with_bins)
     uma_heap_t *image = arena->gpu->kernels.image;
     const char *rest = with_bins ? (char *)image->bins : (char *)image->spans;
     const char *end = (char *)(uma_group(image, uma_max(image->group_count, 1) - 1) + 1);
-    const int error = uma_send_image_part(arena, rest, (size_t)(end - rest));
-    return error ? error : uma_send_image_part(arena, image, offsetof(uma_heap_t, bins));
+    UMA_TRY(uma_send_image_part(arena, rest, (size_t)(end - rest)));
+    return uma_send_image_part(arena, image, offsetof(uma_heap_t, bins));
 }
 
 static int send_tables(uma_arena_t *arena)
@@ -128,9 +128,8 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, s
 {
     uma_kernels_t *kernels = &arena->gpu->kernels;
     UMA_ASSERT(kernels->upload_pending);
-    arena_status_t status = uma_size_directory(arena);
-    if (status)
-        return status;
+    UMA_TRY(uma_size_directory(arena));
+    arena_status_t status = ARENA_OK;
     survey_t survey = {0};
     take_survey(arena, &survey);
     /* If the upload fails half way, the device's tables may refer to any segment that has the
@@ -153,9 +152,7 @@ arena_status_t uma_upload_kernel_state(uma_arena_t *arena, size_t wanted_room, s
         status = uma_cuda_status(send_tables(arena), sending);
     if (!status)
         status = uma_cuda_status(send_image(arena, builds), sending);
-    status = uma_finish_copies(arena, arena->gpu->streams.own, status);
-    if (status)
-        return status;
+    UMA_TRY(uma_finish_copies(arena, arena->gpu->streams.own, status));
     if (builds)
         kernels->directory.stale_pages = 0;
     hand_authority_back(arena, &survey);

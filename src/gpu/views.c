@@ -107,14 +107,11 @@ arena_status_t uma_back_pages(uma_extent_t pages)
                          : ARENA_OK;
 }
 
-/* Joining extents takes in no idle tract, and lets neighbouring tracts share one allocation. */
 arena_status_t uma_back_taken_pages(uma_segment_t *segment)
 {
-    arena_status_t status = ARENA_OK;
     UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_TAKEN, .gap = UMA_TRACT_PAGES - 1)
-        if (!status)
-            status = uma_back_pages(pages);
-    return status;
+        UMA_TRY(uma_back_pages(pages));
+    return ARENA_OK;
 }
 
 static uma_access_t access_of(arena_side_t side, arena_side_t owner)
@@ -127,8 +124,8 @@ static uma_access_t access_of(arena_side_t side, arena_side_t owner)
 arena_status_t uma_set_views(uma_arena_t *arena, arena_side_t owner)
 {
     arena->gpu->views_are_stale = false;
-    const arena_status_t status = set_host_view(arena, access_of(ARENA_ON_HOST, owner));
-    return status ? status : uma_set_device_view(arena, access_of(ARENA_ON_DEVICE, owner));
+    UMA_TRY(set_host_view(arena, access_of(ARENA_ON_HOST, owner)));
+    return uma_set_device_view(arena, access_of(ARENA_ON_DEVICE, owner));
 }
 
 arena_status_t uma_restore_views(uma_arena_t *arena, arena_status_t status)

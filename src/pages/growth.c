@@ -11,17 +11,16 @@
 
 static arena_status_t release_matching(uma_arena_t *arena, size_t larger_than, bool only_surplus)
 {
-    arena_status_t status = ARENA_OK;
-    for (size_t slot = 0; !status && slot < arena->slot_count; slot++) {
+    for (size_t slot = 0; slot < arena->slot_count; slot++) {
         uma_segment_t *segment = arena->segments[slot];
         if (!segment || segment->page_count <= larger_than ||
             (only_surplus && !segment->is_surplus))
             continue;
         segment->is_surplus = false;
         if (uma_is_releasable(segment))
-            status = uma_release_segment(segment);
+            UMA_TRY(uma_release_segment(segment));
     }
-    return status;
+    return ARENA_OK;
 }
 
 arena_status_t uma_release_empty_segments(uma_arena_t *arena, size_t larger_than)
@@ -31,10 +30,9 @@ arena_status_t uma_release_empty_segments(uma_arena_t *arena, size_t larger_than
 
 arena_status_t uma_release_surplus(uma_arena_t *arena)
 {
-    const arena_status_t status = release_matching(arena, 0, true);
-    if (!status)
-        uma_limit_standbys(arena, 0);
-    return status;
+    UMA_TRY(release_matching(arena, 0, true));
+    uma_limit_standbys(arena, 0);
+    return ARENA_OK;
 }
 
 /* Returns whether any can be released now. */

@@ -22,10 +22,9 @@ static arena_status_t take(uma_arena_t *arena, uma_extent_t hole, size_t wanted)
 {
     const size_t count = uma_min(wanted - arena->pages->room, uma_extent_pages(hole));
     const uma_extent_t part = {hole.segment, hole.end - count, hole.end};
-    const arena_status_t status = uma_back_pages(part);
-    if (!status)
-        uma_add_to_room(arena, hole, part);
-    return status;
+    UMA_TRY(uma_back_pages(part));
+    uma_add_to_room(arena, hole, part);
+    return ARENA_OK;
 }
 
 static void give_back(uma_arena_t *arena)
@@ -76,9 +75,7 @@ static arena_status_t fill(uma_arena_t *arena, uma_refill_t refill, size_t wante
         if (!hole.segment)
             hole = uma_largest_ordinary_hole(arena);
         if (hole.segment) {
-            const arena_status_t taken = take(arena, hole, wanted);
-            if (taken)
-                return taken;
+            UMA_TRY(take(arena, hole, wanted));
             continue;
         }
         if (refill == UMA_FROM_HOLES || status)

@@ -101,6 +101,23 @@ static void give_up_slot(uma_arena_t *arena, size_t slot, size_t pages)
 
 /* ---- Adding ---- */
 
+static arena_status_t make_known(uma_segment_t *segment, uint32_t grant)
+{
+    const uma_arena_t *arena = segment->arena;
+    UMA_TRY(uma_map_prepare(segment));
+    if (uma_is_late_segment(segment) && arena->backend->set_late)
+        UMA_TRY(arena->backend->set_late(&segment->memory, true));
+    UMA_TRY(uma_set_segment_view(segment, grant ? UMA_FULL_ACCESS : UMA_NO_ACCESS));
+    UMA_TRY(grant ? ARENA_OK : uma_inherit_advice(segment));
+    if (!uma_has_gpu(arena))
+        return ARENA_OK;
+    UMA_TRY(uma_make_span(segment));
+    if (!grant)
+        return uma_publish_span(segment);
+    uma_leave_span_to_kernel(segment, grant);
+    return ARENA_OK;
+}
+
 /* Releases the segment if it fails. */
 static arena_status_t set_up(uma_segment_t *segment, uint32_t grant)
 {
@@ -117,19 +134,7 @@ static arena_status_t set_up(uma_segment_t *segment, uint32_t grant)
         uma_os_unmap(segment, segment->bookkeeping_bytes);
         return status;
     }
-    status = uma_map_prepare(segment);
-    if (!status && uma_is_late_segment(segment) && arena->backend->set_late)
-        status = arena->backend->set_late(&segment->memory, true);
-    if (!status)
-        status = uma_set_segment_view(segment, grant ? UMA_FULL_ACCESS : UMA_NO_ACCESS);
-    if (!status && !grant)
-        status = uma_inherit_advice(segment);
-    if (!status && uma_has_gpu(arena))
-        status = uma_make_span(segment);
-    if (!status && grant)
-        uma_leave_span_to_kernel(segment, grant);
-    else if (!status && uma_has_gpu(arena))
-        status = uma_publish_span(segment);
+    status = make_known(segment, grant);
     if (status)
         release_parts(segment, UMA_CONTEXT_ALIVE);
     return status;

@@ -43,16 +43,15 @@ static arena_status_t append_row(uma_file_map_t *map, const uma_page_use_t *use)
                uma_row_words(&row) * sizeof *bits);
 
     map->header.rows++;
-    arena_status_t status = uma_append_to_map(map, &row, sizeof row);
-    if (!status)
-        status = uma_append_to_map(map, bits, uma_row_words(&row) * sizeof *bits);
-    for (size_t slot = 0; !status && row.has_notes && slot < row.slots; slot++) {
+    UMA_TRY(uma_append_to_map(map, &row, sizeof row));
+    UMA_TRY(uma_append_to_map(map, bits, uma_row_words(&row) * sizeof *bits));
+    for (size_t slot = 0; row.has_notes && slot < row.slots; slot++) {
         const char *block = uma_extent_address(use->pages) + slot * use->block_bytes;
         const uint64_t note = uma_note_of(use->block_bytes, promise_of(block));
         if (uma_bit_is_set(bits, slot))
-            status = uma_append_to_map(map, &note, sizeof note);
+            UMA_TRY(uma_append_to_map(map, &note, sizeof note));
     }
-    return status;
+    return ARENA_OK;
 }
 
 /* The steps from the segment's first block to its last, as far as the segment reaches. The free
@@ -83,17 +82,16 @@ static uma_segment_t *next_segment(const uma_arena_t *arena, const uma_segment_t
 
 arena_status_t uma_describe_heap(const uma_arena_t *arena, uma_file_map_t *map)
 {
-    arena_status_t status = ARENA_OK;
-    for (uma_segment_t *segment = NULL; !status && (segment = next_segment(arena, segment));) {
+    for (uma_segment_t *segment = NULL; (segment = next_segment(arena, segment));) {
         const uma_file_range_t range = range_of(segment);
         map->header.ranges++;
-        status = uma_append_to_map(map, &range, sizeof range);
+        UMA_TRY(uma_append_to_map(map, &range, sizeof range));
     }
-    for (uma_segment_t *segment = NULL; !status && (segment = next_segment(arena, segment));)
+    for (uma_segment_t *segment = NULL; (segment = next_segment(arena, segment));)
         for (uma_page_use_t use = {.pages = {segment, 0, 0}};
-             !status && uma_next_page_use(arena, &use) && use.pages.segment == segment;)
-            status = append_row(map, &use);
-    return status;
+             uma_next_page_use(arena, &use) && use.pages.segment == segment;)
+            UMA_TRY(append_row(map, &use));
+    return ARENA_OK;
 }
 
 /* ---- Loading ---- */

@@ -54,10 +54,9 @@ static arena_status_t create_arena(load_t *load, const arena_options_t *given)
     options.address = address;
     options.flags |= ARENA_SAVABLE;
     arena_t *handle = NULL;
-    const arena_status_t status = uma_create_arena(&options, false, &handle);
-    if (!status)
-        load->arena = uma_find_arena(handle, load->function);
-    return status;
+    UMA_TRY(uma_create_arena(&options, false, &handle));
+    load->arena = uma_find_arena(handle, load->function);
+    return ARENA_OK;
 }
 
 static arena_status_t check_claims(load_t *load)
@@ -85,16 +84,15 @@ static arena_status_t size_ranges(load_t *load)
 
 static arena_status_t reserve_ranges(load_t *load)
 {
-    arena_status_t status = size_ranges(load);
-    for (size_t i = 0; !status && i < load->map.header.ranges; i++) {
+    UMA_TRY(size_ranges(load));
+    for (size_t i = 0; i < load->map.header.ranges; i++) {
         bool is_taken = false;
-        status =
-            uma_reserve_at(&load->memory[i], &load->arena->choice.gpu, load->map.ranges[i].address,
-                           load->pages[i] << UMA_PAGE_SHIFT, &is_taken);
-        if (!status)
-            status = uma_map_host_memory(&load->memory[i]);
+        UMA_TRY(uma_reserve_at(&load->memory[i], &load->arena->choice.gpu,
+                               load->map.ranges[i].address, load->pages[i] << UMA_PAGE_SHIFT,
+                               &is_taken));
+        UMA_TRY(uma_map_host_memory(&load->memory[i]));
     }
-    return status;
+    return ARENA_OK;
 }
 
 /* The mirror is filled through the mapping that it will pin, whose page tables are then ready. */
@@ -153,15 +151,14 @@ static arena_status_t adopt_blocks(load_t *load)
 
 static arena_status_t renew_promises(const load_t *load, uma_file_row_t *row)
 {
-    arena_status_t status = ARENA_OK;
     UMA_EACH_FILE_BLOCKS (block, row) {
         const uint64_t promise = *block.note >> UMA_NOTE_SHIFT;
-        if (!status && promise != UMA_FILE_NO_PROMISE)
-            status = arena_promise(load->arena->handle, block.address,
-                                   promise == UMA_FILE_SCRATCH ? ARENA_DEVICE_SCRATCH
-                                                               : ARENA_KERNELS_ONLY_READ);
+        if (promise != UMA_FILE_NO_PROMISE)
+            UMA_TRY(arena_promise(load->arena->handle, block.address,
+                                  promise == UMA_FILE_SCRATCH ? ARENA_DEVICE_SCRATCH
+                                                              : ARENA_KERNELS_ONLY_READ));
     }
-    return status;
+    return ARENA_OK;
 }
 
 /* No hand-over sends a scratch block. */
@@ -177,20 +174,15 @@ static arena_status_t send_promised_pages(load_t *load)
 
 static arena_status_t fill_arena(load_t *load)
 {
-    arena_status_t status = with_arena(load, check_claims);
-    if (!status)
-        status = uma_read_map(load->reader, &load->map);
-    if (!status)
-        status = uma_require_known_rows(&load->map);
-    if (!status)
-        status = with_arena(load, reserve_ranges);
-    if (!status)
-        status = uma_read_data(load->reader, &load->map.header, scatter_packet, load);
-    if (!status)
-        status = with_arena(load, adopt_blocks);
-    for (const uma_row_entry_t *entry = load->map.entries; !status && entry->row; entry++)
-        status = entry->row->has_notes ? renew_promises(load, entry->row) : ARENA_OK;
-    return status ? status : with_arena(load, send_promised_pages);
+    UMA_TRY(with_arena(load, check_claims));
+    UMA_TRY(uma_read_map(load->reader, &load->map));
+    UMA_TRY(uma_require_known_rows(&load->map));
+    UMA_TRY(with_arena(load, reserve_ranges));
+    UMA_TRY(uma_read_data(load->reader, &load->map.header, scatter_packet, load));
+    UMA_TRY(with_arena(load, adopt_blocks));
+    for (const uma_row_entry_t *entry = load->map.entries; entry->row; entry++)
+        UMA_TRY(entry->row->has_notes ? renew_promises(load, entry->row) : ARENA_OK);
+    return with_arena(load, send_promised_pages);
 }
 
 static arena_status_t abandon(load_t *load, arena_status_t status)
@@ -209,12 +201,9 @@ static arena_status_t load_from(uma_reader_t *reader, const arena_options_t *opt
                                 const char *function, arena_t **handle, void **root)
 {
     load_t load = {.reader = reader, .function = function};
-    arena_status_t status = uma_read_header(reader, &load.map.header);
-    if (!status)
-        status = create_arena(&load, options);
-    if (!load.arena)
-        return status;
-    status = fill_arena(&load);
+    UMA_TRY(uma_read_header(reader, &load.map.header));
+    UMA_TRY(create_arena(&load, options));
+    const arena_status_t status = fill_arena(&load);
     uma_free_map(&load.map);
     if (status)
         return abandon(&load, status);

@@ -185,12 +185,12 @@ arena_status_t uma_read_map(uma_reader_t *reader, uma_file_map_t *map)
             status = uma_append_to_map(map, buffer, packet_bytes(section, index));
     }
     free(buffer);
-    if (!status)
-        status = uma_index_map(map);
-    if (!status && (map->data_bytes != map->header.data_bytes ||
-                    (map->header.root && !uma_map_covers(map, map->header.root))))
+    UMA_TRY(status);
+    UMA_TRY(uma_index_map(map));
+    if (map->data_bytes != map->header.data_bytes ||
+        (map->header.root && !uma_map_covers(map, map->header.root)))
         return uma_damaged("its header disagrees with its map");
-    return status;
+    return ARENA_OK;
 }
 
 typedef struct data_job {

@@ -83,8 +83,8 @@ bool uma_host_needs_settling(const uma_arena_t *arena, uma_refill_t refill)
 
 arena_status_t uma_settle(uma_arena_t *arena, uma_refill_t refill)
 {
-    const arena_status_t status = uma_fetch_all(arena);
-    return status ? status : settle_fetched(arena, refill);
+    UMA_TRY(uma_fetch_all(arena));
+    return settle_fetched(arena, refill);
 }
 
 arena_status_t uma_settle_if_needed(uma_arena_t *arena, uma_refill_t refill)
@@ -95,8 +95,8 @@ arena_status_t uma_settle_if_needed(uma_arena_t *arena, uma_refill_t refill)
     /* A bare launch on some other stream may still be running. */
     if (arena->bare_launches)
         return uma_settle(arena, refill);
-    const arena_status_t status = uma_fetch_records(arena);
-    return status ? status : settle_fetched(arena, refill);
+    UMA_TRY(uma_fetch_records(arena));
+    return settle_fetched(arena, refill);
 }
 
 arena_status_t uma_discard_kernel_blocks(uma_arena_t *arena)

@@ -50,22 +50,19 @@ arena_status_t uma_inherit_advice(uma_segment_t *segment)
 {
     const uma_extent_t whole = uma_whole_segment(segment);
     /* It may have been a standby that preferred the GPU, where the host faults for each 4 KiB. */
-    arena_status_t status =
-        segment->memory.lacks_advice ? advise(whole, ARENA_NO_ADVICE) : ARENA_OK;
+    UMA_TRY(segment->memory.lacks_advice ? advise(whole, ARENA_NO_ADVICE) : ARENA_OK);
     segment->memory.lacks_advice = false;
     /* An advice's bit is its distance from ARENA_NO_ADVICE. */
-    for (unsigned rest = segment->arena->gpu->advice; rest && !status; rest &= rest - 1)
-        status = record_and_advise(whole, (arena_advice_t)(ARENA_NO_ADVICE + __builtin_ctz(rest)));
-    return status;
+    for (unsigned rest = segment->arena->gpu->advice; rest; rest &= rest - 1)
+        UMA_TRY(record_and_advise(whole, (arena_advice_t)(ARENA_NO_ADVICE + __builtin_ctz(rest))));
+    return ARENA_OK;
 }
 
 arena_status_t uma_advise_granted_segments(const uma_arena_t *arena)
 {
-    arena_status_t status = ARENA_OK;
     UMA_EACH_SEGMENT (whole, arena)
-        if (!status && whole.segment->memory.lacks_advice)
-            status = uma_inherit_advice(whole.segment);
-    return status;
+        UMA_TRY(whole.segment->memory.lacks_advice ? uma_inherit_advice(whole.segment) : ARENA_OK);
+    return ARENA_OK;
 }
 
 static unsigned bit_of(arena_advice_t advice)
@@ -76,17 +73,17 @@ static unsigned bit_of(arena_advice_t advice)
 arena_status_t uma_give_advice(uma_arena_t *arena, uma_extent_t pages, arena_advice_t advice)
 {
     /* First, or the inherited advice would later replace this. */
-    arena_status_t status = uma_advise_granted_segments(arena);
-    if (status || pages.segment)
-        return status ? status : record_and_advise(pages, advice);
+    UMA_TRY(uma_advise_granted_segments(arena));
+    if (pages.segment)
+        return record_and_advise(pages, advice);
 
     const unsigned preferences = bit_of(ARENA_PREFER_DEVICE) | bit_of(ARENA_PREFER_HOST);
     if (bit_of(advice) & preferences)
         arena->gpu->advice &= ~preferences;
     arena->gpu->advice = advice == ARENA_NO_ADVICE ? 0 : arena->gpu->advice | bit_of(advice);
     UMA_EACH_SEGMENT (whole, arena)
-        status = status ? status : record_and_advise(whole, advice);
-    return status;
+        UMA_TRY(record_and_advise(whole, advice));
+    return ARENA_OK;
 }
 
 /* ---- Duplicates ---- */
@@ -153,14 +150,13 @@ static arena_status_t end_duplicates(const uma_arena_t *arena, arena_side_t owne
 
     const uma_filter_t owners = {.all = UMA_CHANGING, .none = UMA_READ_MOSTLY | UMA_PREFERS_HOST};
     const uma_filter_t hosts = {.all = UMA_CHANGING | UMA_PREFERS_HOST, .none = UMA_READ_MOSTLY};
-    arena_status_t status = collapse(arena, owners, owner);
-    if (!status)
-        status = collapse(arena, hosts, ARENA_ON_HOST);
+    UMA_TRY(collapse(arena, owners, owner));
+    UMA_TRY(collapse(arena, hosts, ARENA_ON_HOST));
     for (arena_advice_t advice = ARENA_PREFER_DEVICE; advice <= ARENA_ACCESSED_BY_HOST; advice++)
         UMA_EACH_EXTENT (pages, arena, .all = UMA_CHANGING | set_of(advice),
                          .none = UMA_READ_MOSTLY)
-            status = status ? status : advise(pages, advice);
-    return status;
+            UMA_TRY(advise(pages, advice));
+    return ARENA_OK;
 }
 
 arena_status_t uma_advise_for_owner(const uma_arena_t *arena, arena_side_t owner)

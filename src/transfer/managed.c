@@ -254,8 +254,8 @@ static arena_status_t arrange_duplicates(uma_arena_t *arena, arena_side_t owner)
 
 static arena_status_t prefetch_room(uma_arena_t *arena, arena_stream_t stream)
 {
-    const arena_status_t status = uma_advise_granted_segments(arena);
-    return status ? status : prefetch(arena, ROOM, ARENA_ON_DEVICE, stream);
+    UMA_TRY(uma_advise_granted_segments(arena));
+    return prefetch(arena, ROOM, ARENA_ON_DEVICE, stream);
 }
 
 static arena_status_t send_room(uma_arena_t *arena, arena_stream_t stream)
@@ -269,17 +269,16 @@ static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_
 {
     if (arena->owner == ARENA_ON_HOST)
         note_backed_pages(arena);
-    arena_status_t status = arrange_duplicates(arena, owner);
-    if (!status && arena->owner == ARENA_ON_HOST)
-        status = prefetch_blocks(arena, ARENA_ON_DEVICE, owner, stream);
-    return status || owner == ARENA_ON_BOTH ? status : prefetch_room(arena, stream);
+    UMA_TRY(arrange_duplicates(arena, owner));
+    if (arena->owner == ARENA_ON_HOST)
+        UMA_TRY(prefetch_blocks(arena, ARENA_ON_DEVICE, owner, stream));
+    return owner == ARENA_ON_BOTH ? ARENA_OK : prefetch_room(arena, stream);
 }
 
 static arena_status_t fetch(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)
 {
-    const arena_status_t status =
-        owner == ARENA_ON_BOTH ? arrange_duplicates(arena, owner) : ARENA_OK;
-    return status ? status : prefetch_blocks(arena, ARENA_ON_HOST, owner, stream);
+    UMA_TRY(owner == ARENA_ON_BOTH ? arrange_duplicates(arena, owner) : ARENA_OK);
+    return prefetch_blocks(arena, ARENA_ON_HOST, owner, stream);
 }
 
 static arena_status_t end_fetch(uma_arena_t *arena, arena_side_t owner, arena_stream_t stream)

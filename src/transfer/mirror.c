@@ -132,11 +132,10 @@ static arena_status_t verify(uma_arena_t *arena, const transfer_t *transfer)
     if (!arena->debug || !arena->incremental)
         return ARENA_OK;
     const char *where = NULL;
-    arena_status_t status = uma_wait_for_stream(arena, transfer->stream);
-    if (!status)
-        status = find_missed_change(arena, transfer->to == ARENA_ON_HOST, &where);
-    if (status || !where)
-        return status;
+    UMA_TRY(uma_wait_for_stream(arena, transfer->stream));
+    UMA_TRY(find_missed_change(arena, transfer->to == ARENA_ON_HOST, &where));
+    if (!where)
+        return ARENA_OK;
     uma_mistake(arena, ARENA_ERR_CORRUPT,
                 "ARENA_INCREMENTAL missed a change to the 4 KiB at %p in %s: look for a write by a "
                 "device, or by the side that was not the owner, or drop the flag",
@@ -153,15 +152,14 @@ static arena_status_t send(uma_arena_t *arena, arena_side_t owner, arena_stream_
     (void)owner;
     if (arena->owner != ARENA_ON_HOST)
         return ARENA_OK;
-    UMA_EACH_SEGMENT (whole, arena) {
+    UMA_EACH_SEGMENT (whole, arena)
         UMA_TRY(uma_back_taken_pages(whole.segment));
-    }
     uma_tracker_t *tracker = &arena->gpu->tracker;
     tracker->fears_pins = tracker->has_watch && uma_process_has_pins();
     invalidate_matching(arena, (uma_filter_t){.none = UMA_USED});
     const transfer_t transfer = {UMA_IN_LATE_SEGMENT, ARENA_ON_DEVICE, stream};
-    const arena_status_t status = move(arena, &transfer);
-    return status ? status : verify(arena, &transfer);
+    UMA_TRY(move(arena, &transfer));
+    return verify(arena, &transfer);
 }
 
 static void count_fetched_changes(const uma_arena_t *arena)

@@ -53,11 +53,9 @@ arena_status_t uma_shrink_mirror(uma_arena_t *arena, arena_stream_t stream)
     UMA_EACH_EXTENT (pages, arena, .none = UMA_USED)
         uma_forget_changes(&pages.segment->memory, uma_extent_range(pages));
     UMA_EACH_EXTENT (whole, arena, .none = UMA_IN_LATE_SEGMENT) {
-        arena_status_t status = keep_only(whole.segment, UMA_TAKEN, stream);
-        if (status == ARENA_ERR_OUT_OF_MEMORY)
-            status = shrink_on_full_gpu(whole.segment, stream);
-        if (status)
-            return status;
+        const arena_status_t status = keep_only(whole.segment, UMA_TAKEN, stream);
+        UMA_TRY(status == ARENA_ERR_OUT_OF_MEMORY ? shrink_on_full_gpu(whole.segment, stream)
+                                                  : status);
     }
     return ARENA_OK;
 }
