@@ -68,7 +68,7 @@ UMA_K_FAST uint64_t uma_k_draw_from_batch(uma_k_rows_t rows, uint64_t *cursor, u
     const int is_own = !((batch ^ tag) >> UMA_K_TAG_SHIFT);
     const uint32_t held = is_own ? ((batch >> UMA_K_END_SHIFT) - batch) & UMA_K_END_MASK : 0;
     /* The count has wrapped below zero if other lanes are already refilling the batch. */
-    const int is_overdrawn = held > UMA_K_LARGEST_BATCH_BYTES / UMA_GRAIN;
+    const int is_overdrawn = held * UMA_GRAIN > UMA_K_LARGEST_BATCH_BYTES;
     if (is_overdrawn)
         return uma_k_add64(cursor, count);
     if (held >= count)

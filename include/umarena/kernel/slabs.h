@@ -8,6 +8,9 @@
  * a slab, and the lanes of its warp that come next follow it and get blocks there. All others look
  * in the set of open slabs.
  *
+ * A slab leaves that set when it ends. Few lanes look there, and they would otherwise have to
+ * remove thousands of stale entries, one after another.
+ *
  * Why the wait ends. Those others look a bounded number of times, and then do without a slab. The
  * count is only a hint: claims and bits alone say who holds a block, with the fences of bins.h. */
 #ifndef UMARENA_KERNEL_SLABS_H
@@ -119,17 +122,13 @@ UMA_K_SLOW uint64_t uma_k_look_for_slab(uma_heap_t *heap, uint32_t slab_class)
         return uma_k_outcome(UMA_K_REMOVE_STALE, set, page);
     uma_record_t *record = uma_k_record(heap, page);
     const uint64_t address = uma_k_page_address(heap, page);
-    const uint64_t before = uma_k_add64(&record->state, 1);
-    if (!uma_k_belongs(before, set)) {
+    if (!uma_k_belongs(uma_k_add64(&record->state, 1), set)) {
         const uint64_t state = uma_k_add64(&record->state, ~(uint64_t)0) - 1;
         const uint32_t flags = uma_is_slab(state) ? uma_k_wanted_listings(state) & ~(uint32_t)state
                                                   : uma_k_missing_flags(state);
         return flags ? address + (flags >> UMA_K_FLAGS_SHIFT) + UMA_K_ADD_FLAGS
                      : (uint64_t)UMA_K_DRAW_AGAIN;
     }
-    /* Left in the set, the slabs that many lanes fill would all be removed by the last to look. */
-    if (!uma_k_belongs(before + 1, set))
-        uma_k_remove_stale(heap, set, page);
     /* A bit is clear for each good claim, so a try fails only if another lane succeeds. */
     uint32_t slot = 0;
     UMA_ROLLED
@@ -223,6 +222,7 @@ UMA_K_SLOW uint64_t uma_k_give_to_slab(uma_heap_t *heap, uint64_t state, uint64_
             seen = uma_k_cas64(&record->state, expected, uma_state_of_kind(UMA_TAIL));
             if (seen == expected) {
                 uma_k_acquire();
+                uma_k_remove_stale(heap, UMA_CLASSES + slab_class, first);
                 return (uint64_t)(first + uma_slab_pages(slab_class)) << 32 | first;
             }
         }
