@@ -324,7 +324,8 @@ static void measure_threads(pattern_t pattern, band_t band, unsigned threads)
 
 /* ---- The sweep ---- */
 
-enum { SWEEP_TURNS = 3, FEW_LIVE = 4, MANY_LIVE_BYTES = 64 << 20, LARGEST_IN_SWEEP = 16 << 20 };
+enum { SWEEP_TURNS = 3, CAREFUL_TURNS = 21 };
+enum { FEW_LIVE = 4, MANY_LIVE_BYTES = 64 << 20, LARGEST_IN_SWEEP = 16 << 20 };
 
 /* After the last size of a class comes the first of the next, and after that its last. Every page
  * is a class from 1 MiB on, so there the sweep steps by a quarter. */
@@ -341,7 +342,18 @@ static size_t next_size(arena_t *ruler, size_t size)
     return size < 1 << 20 || size % quarter == 0 ? size + 1 : size - size % quarter + quarter;
 }
 
-/* Both contestants keep their heaps from point to point. */
+/* Our time over mimalloc's, or NaN if either has failed. */
+static double run_point(contest_t *contest, unsigned turns)
+{
+    contest_run(contest->entries, contest->count, contest->turns = turns);
+    if (!finished(contest->places[OURS]) || !finished(contest->places[MIMALLOC]))
+        return NAN;
+    return figure_of(contest, OURS, FIGURE_NS) / figure_of(contest, MIMALLOC, FIGURE_NS);
+}
+
+/* Both contestants keep their heaps from point to point. Among hundreds of short timings the worst
+ * is often an accident of the machine, so a point that seems the worst so far is timed at length.
+ */
 static void sweep(arena_t *ruler, unsigned threads)
 {
     char worst_name[BENCH_NAME_BYTES], mean_name[BENCH_NAME_BYTES], note[NOTE_BYTES] = "";
@@ -367,8 +379,10 @@ static void sweep(arena_t *ruler, unsigned threads)
             for (size_t i = 0; i < contest.count; i++)
                 contest.entries[i].task =
                     (task_t){WORK_SWEEP, (unsigned)size, threads, live * size};
-            contest_run(contest.entries, contest.count, contest.turns = SWEEP_TURNS);
-            if (!finished(contest.places[OURS]) || !finished(contest.places[MIMALLOC])) {
+            double ratio = run_point(&contest, SWEEP_TURNS);
+            if (ratio > worst.ours / worst.theirs)
+                ratio = run_point(&contest, CAREFUL_TURNS);
+            if (isnan(ratio)) {
                 report_pair(&contest, worst_name, OURS, MIMALLOC, "mimalloc", 0);
                 run_and_stop(&contest, 0);
                 return;
@@ -381,7 +395,7 @@ static void sweep(arena_t *ruler, unsigned threads)
             our_logs += log(ours);
             their_logs += log(theirs);
             points++;
-            if (ours / theirs > worst.ours / worst.theirs) {
+            if (ratio > worst.ours / worst.theirs) {
                 worst.ours = ours;
                 worst.theirs = theirs;
                 snprintf(note, sizeof note, "%zu bytes, %zu live", size, live);
