@@ -1,4 +1,4 @@
-/* A hole is a stretch of free pages.  */
+/* Holes: the free pages that nobody holds, listed by length. */
 #ifndef UMA_PAGES_HOLES_H
 #define UMA_PAGES_HOLES_H
 
@@ -17,7 +17,7 @@ static inline void uma_add_hole(uma_extent_t pages)
 
 static inline void uma_take_from_hole(uma_extent_t hole, uma_extent_t part)
 {
-    uma_unlist_part(uma_holes_beside(hole), hole, part);
+    uma_unlist_part(uma_holes_beside(part), hole, part);
 }
 
 /* Makes holes of the pages that were held back. No kernel that was launched before their free may

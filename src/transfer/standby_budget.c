@@ -26,7 +26,7 @@ size_t uma_step_within_standbys(const uma_arena_t *arena, size_t pages, size_t p
 {
     const uma_standbys_t *standbys = &arena->gpu->standbys;
     const size_t largest = standbys->count ? standbys->sorted[0].bytes >> UMA_PAGE_SHIFT : 0;
-    return largest >= pages ? uma_min(largest - largest % pages, preferred) : preferred;
+    return pages && largest >= pages ? uma_min(largest - largest % pages, preferred) : preferred;
 }
 
 bool uma_standbys_exceed_budget(const uma_arena_t *arena, size_t bytes)
