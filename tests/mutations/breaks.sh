@@ -124,8 +124,8 @@ breaking "the owner changes before the data has moved" \
 
 caught_by test_settling 'after_any_failed_settling [HOPPER MIRROR]'
 breaking "a failed upload of the kernels' state counts as done" \
-    src/gpu/upload.c uma_upload_kernel_state 'status = uma_finish_copies(' \
-    'kernels->upload_pending = false; status = uma_finish_copies('
+    src/gpu/upload.c uma_upload_kernel_state 'UMA_TRY(uma_finish_copies(' \
+    'kernels->upload_pending = false; UMA_TRY(uma_finish_copies('
 
 caught_by test_settling a_promise_ends
 breaking "a promise outlives a kernel's reuse of its run" \
