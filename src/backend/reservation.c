@@ -10,6 +10,26 @@
 
 static const char doing[] = "reserving a savable arena's addresses";
 
+/* The driver ignores the address that it is given while its own ranges have space, as they often do
+ * in a program that has run for a while. So what it offers instead is held until that space is used
+ * up. The limit ends the search when the addresses really are taken. */
+static int reserve_with_cuda(char **address, size_t bytes)
+{
+    enum { MOST_STEPS_HELD = 1024 };
+    char *const wanted = *address, *held[MOST_STEPS_HELD];
+    const size_t most = MOST_STEPS_HELD / (bytes / UMA_ADDRESS_STEP);
+    size_t count = 0;
+    int error;
+    while (!(error = uma_driver.reserve(address, bytes, UMA_ADDRESS_STEP)) && *address != wanted &&
+           count < most) {
+        held[count++] = *address;
+        *address = wanted;
+    }
+    while (count--)
+        UMA_TRY_TWICE(uma_driver.unreserve(held[count], bytes));
+    return error;
+}
+
 arena_status_t uma_reserve_at(uma_reservation_t *reservation, const uma_gpu_t *gpu,
                               uintptr_t address, size_t bytes, bool *is_taken)
 {
@@ -18,9 +38,7 @@ arena_status_t uma_reserve_at(uma_reservation_t *reservation, const uma_gpu_t *g
                                        .is_cudas = gpu->device >= 0};
     const arena_status_t status =
         reservation->is_cudas
-            ? uma_cuda_status(
-                  uma_driver.reserve(&reservation->base, reservation->bytes, UMA_ADDRESS_STEP),
-                  doing)
+            ? uma_cuda_status(reserve_with_cuda(&reservation->base, reservation->bytes), doing)
             : uma_system_status(uma_os_reserve_near(&reservation->base, reservation->bytes), doing);
     *is_taken = !status && (uintptr_t)reservation->base != address;
     if (!*is_taken)

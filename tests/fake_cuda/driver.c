@@ -58,6 +58,8 @@ static cudaError_t reserve(CUdeviceptr *result, size_t bytes, size_t alignment, 
     if (!result || !bytes || bytes % HOST_PAGE || hint % HOST_PAGE || flags ||
         (alignment & (alignment - 1)))
         return invalid("the size, alignment, address or flags are not allowed");
+    if (fake.held.reservations < fake.machine.spare_reservations)
+        hint = 0;
     char *address = fake_reserve_addresses(bytes, alignment > GRANULARITY ? alignment : GRANULARITY,
                                            (void *)(uintptr_t)hint);
     if (!address)

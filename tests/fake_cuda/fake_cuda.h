@@ -71,6 +71,7 @@ typedef struct {
     bool translates_pins;      /* kernels cannot use registered memory at the host's address */
     bool reserves_only_on_gpu; /* cuMemAddressReserve leaves the host's addresses to others */
     bool follows_residency;    /* see fake_take_migration */
+    size_t spare_reservations; /* cuMemAddressReserve ignores its hint until so many are held */
     size_t spare_host_bytes;   /* what /proc/meminfo tells the library, unless 0 */
 } fake_machine_t;
 

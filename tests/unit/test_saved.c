@@ -368,6 +368,23 @@ static void bad_arguments_are_refused(void)
     free(image.bytes);
 }
 
+static void an_arena_gets_its_addresses_from_a_driver_that_prefers_its_own(void)
+{
+    fake_machine_t machine = fake_machine(FAKE_HOPPER);
+    machine.spare_reservations = 22;
+    fake_start(&machine);
+    arena_t *arena = create_savable(0);
+    char *block = arena_strdup(arena, "kept");
+    assert_non_null(arena_alloc(arena, (size_t)100 * MIB));
+    const image_t image = save_image(arena, block);
+    arena_destroy(arena);
+    load_image(image, (arena_options_t){0}, NULL);
+    assert_string_equal(block, "kept");
+    assert_in_range(held_resources().reservations, 1, machine.spare_reservations - 1);
+    arena_destroy(arena);
+    free(image.bytes);
+}
+
 static void an_old_gpu_cannot_place_an_arena(void)
 {
     assert_refused(arena_create(&(arena_options_t){.flags = ARENA_SAVABLE}), ENOTSUP, "ARENA_HOST");
@@ -437,6 +454,8 @@ int main(void)
         ON_SAVABLE_BACKENDS(a_debug_arena_names_each_escape_as_it_saves),
         ON_EACH_BACKEND(only_a_savable_arena_is_saved),
         TEST(bad_arguments_are_refused),
+        TEST_ON(an_arena_gets_its_addresses_from_a_driver_that_prefers_its_own, HOPPER, MIRROR),
+        TEST_ON(an_arena_gets_its_addresses_from_a_driver_that_prefers_its_own, HOPPER, PINNED),
         TEST_ON(an_old_gpu_cannot_place_an_arena, KEPLER, AUTO),
         ON_SAVABLE_BACKENDS(other_memory_is_never_replaced),
         TEST_ON(a_device_reset_loses_a_savable_arena_and_frees_its_addresses, HOPPER, MIRROR),
