@@ -424,6 +424,7 @@ static void reserving_saves_the_wait_and_does_not_stop_growth(void)
 
 static void managed_memory_for_a_waiting_kernel_is_made_before_its_launch(void)
 {
+    skip_without_managed_memory();
     batch_t *batch = queue_growth(0);
     fake_fail_call("cudaMallocManaged", 0, 0);
     assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
@@ -434,6 +435,7 @@ static void managed_memory_for_a_waiting_kernel_is_made_before_its_launch(void)
 
 static void without_standbys_managed_memory_is_made_meanwhile(void)
 {
+    skip_without_managed_memory();
     batch_t *batch = overflowing_batch(growing_arena(), RUN_BYTES);
     fake_fail_call("cudaMallocManaged", 0, 0);
     assert_ok(arena_to_device(batch->arena, 0));

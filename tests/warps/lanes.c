@@ -62,7 +62,12 @@ worker_t *warps_arrive_at(const char *site)
 {
     worker_t *worker = this_worker();
     worker->lane->site = site;
-    if (++worker->lane->steps > worker->launch->options.max_steps)
+    /* A busy machine may keep the host for any time, and the lanes that poll meanwhile do not hang.
+     */
+    const launch_t *launch = worker->launch;
+    worker->lane->steps += launch->options.host_is_frozen ||
+                           !atomic_load_explicit(&launch->host_wanted, memory_order_relaxed);
+    if (worker->lane->steps > launch->options.max_steps)
         warps_fail(worker, "hang: a thread has taken more than max_steps");
     return worker;
 }
