@@ -65,8 +65,8 @@ static size_t block_bytes_for(const uma_arena_t *arena, size_t size)
                                          : uma_round_up(bytes, UMA_PAGE_BYTES);
 }
 
-/* Makes pages that were holes at the hand-over as they would be had they travelled. The page after
- * them may start what is left of a pending run. */
+/* Makes pages that were holes at the hand-over as they would be had they travelled. The copy runs
+ * without the lock, so it must cover no page that another thread could take meanwhile. */
 static arena_status_t show_to_kernels(uma_arena_t *arena, uma_extent_t pages)
 {
     const arena_stream_t own = arena->gpu->streams.own;
@@ -75,7 +75,6 @@ static arena_status_t show_to_kernels(uma_arena_t *arena, uma_extent_t pages)
     UMA_TRY(uma_set_segment_view(pages.segment, UMA_FULL_ACCESS));
     if (pages.segment->gpu->shapes_are_pinned)
         return ARENA_OK;
-    pages.end = uma_min(pages.end + 1, pages.segment->page_count);
     return uma_finish_copies(arena, own, uma_send_shapes(pages, own));
 }
 

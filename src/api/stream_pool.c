@@ -22,6 +22,7 @@ typedef struct uma_pool_entry {
     char *block;
     size_t bytes;      /* 0 for a kernel's block */
     uint32_t list;     /* NO_LIST if the block is not to be reused */
+    bool is_remainder; /* of a run whose start was reused; kernels do not know it as a block */
     uma_event_t event; /* made when first needed */
     TAILQ_ENTRY(uma_pool_entry) in_order;
     LIST_ENTRY(uma_pool_entry) alike; /* also links the unused entries */
@@ -82,6 +83,7 @@ static entry_t *add_entry(uma_stream_pool_t *pool, char *block, size_t bytes, ui
     LIST_REMOVE(entry, alike);
     fill_entry(pool, entry, block, bytes);
     entry->list = list;
+    entry->is_remainder = false;
     return entry;
 }
 
@@ -278,7 +280,7 @@ void *uma_reuse_pending_block(uma_arena_t *arena, unsigned long long stream_id, 
 {
     stream_t *stream = find_stream(arena->pool, stream_id);
     entry_t *entry = stream ? LIST_FIRST(&stream->lists[list_for(bytes)]) : NULL;
-    for (size_t searched = 1; entry && entry->bytes != bytes; searched++)
+    for (size_t searched = 1; entry && (entry->bytes != bytes || entry->is_remainder); searched++)
         entry = searched < MOST_RUNS_SEARCHED ? LIST_NEXT(entry, alike) : NULL;
     return entry ? end_pending(arena->pool, stream, entry) : NULL;
 }
@@ -319,6 +321,7 @@ static uma_extent_t take_from_pending_runs(uma_arena_t *arena, stream_t *stream,
             continue;
         }
         uma_use_pages(arena, uma_hole_around(rest), rest, false);
+        runs[i].entry->is_remainder |= rest.first != runs[i].pages.first;
         clear_entry(arena->pool, runs[i].entry);
         fill_entry(arena->pool, runs[i].entry, uma_open_run(rest), uma_extent_bytes(rest));
     }

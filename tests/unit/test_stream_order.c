@@ -73,6 +73,29 @@ static void a_kernel_may_free_the_block_and_its_own_may_be_freed(void)
     check_and_destroy(arena);
 }
 
+/* Sending a neighbour's shape too could undo what another thread sends at the same time. */
+static void each_part_of_a_pending_run_is_shown_to_kernels_by_its_taker(void)
+{
+    arena_t *arena = arena_on_gpu(0);
+    const cudaStream_t busy = busy_stream();
+    const size_t sizes_of_parts[] = {12 * MIB, 20 * MIB};
+    char *whole = take(arena, 32 * MIB, busy), *parts[2];
+    assert_ok(arena_free_async(arena, whole, busy));
+    for (size_t i = 0; i < 2; i++) {
+        const size_t sent = fake_activity().bytes_to_device;
+        parts[i] = take(arena, sizes_of_parts[i], busy);
+        assert_ptr_equal(parts[i], whole + i * sizes_of_parts[0]);
+        assert_int_equal(
+            fake_activity().bytes_to_device - sent,
+            test_backend() == ARENA_MIRROR ? sizes_of_parts[i] / (64 * KIB) * sizeof(uint32_t) : 0);
+    }
+    kernel_free(arena, parts[1]);
+    kernel_free(arena, parts[0]);
+    assert_ok(arena_to_host(arena, 0));
+    assert_int_equal(stats_of(arena).live_blocks, 0);
+    check_and_destroy(arena);
+}
+
 static bool overlap(const char *a, const char *b, size_t size)
 {
     return a <= b + size - (size != 0) && b <= a + size - (size != 0);
@@ -270,6 +293,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_GPU_BACKENDS(the_block_is_the_owners_and_comes_back_with_its_stream),
         ON_GPU_BACKENDS(a_kernel_may_free_the_block_and_its_own_may_be_freed),
+        ON_GPU_BACKENDS(each_part_of_a_pending_run_is_shown_to_kernels_by_its_taker),
         ON_GPU_BACKENDS(its_stream_reuses_a_block_at_once_and_others_when_it_has_passed),
         ON_GPU_BACKENDS(a_debug_arena_does_not_blame_a_block_that_is_still_to_be_sealed),
         ON_GPU_BACKENDS(an_ordinary_free_during_the_trip_holds_the_block_back),
