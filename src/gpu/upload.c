@@ -63,12 +63,14 @@ static void compose_front(const uma_arena_t *arena, const survey_t *survey, uint
     uma_heap_t *image = memset(kernels->image, 0, offsetof(uma_heap_t, bins));
     const uma_span_t main_span =
         survey->main_segment ? survey->main_segment->gpu->span : (uma_span_t){0};
+    const uint32_t reach = (growth_limit ? UMA_PARTS_IN_REACH : 1u) << kernels->directory.shift;
     for (size_t i = 0; i < UMA_STRIPES; i++)
         image->stripes[i] = (uma_stripe_t){.layout = UMA_LAYOUT_VERSION,
                                            .directory = kernels->directory.entries,
                                            .directory_shift = kernels->directory.shift,
                                            .stripe_mask = stripe_mask,
                                            .seal_flags = arena->seal_flags,
+                                           .reach_mask = reach - 1,
                                            .main_base = main_span.base,
                                            .main_bytes = main_span.bytes,
                                            .main_records = main_span.records};

@@ -72,15 +72,15 @@ caught_by test_kernel_reuse borrows_from_any
 breaking "a search passes over some larger classes" \
     $kernel/sets.h uma_k_next_class_with_pages 'size_class++' 'size_class += 2'
 
-caught_by test_kernel_reuse lie_together
+caught_by test_kernel_rows lie_together
 breaking "a warp draws no tickets ahead" \
     $kernel/batches.h uma_k_batch_size 'share = used /' 'share = 0 * used /'
 
-caught_by test_kernel_reuse a_batch_outlives
+caught_by test_kernel_rows a_batch_outlives
 breaking "a batch forgets its row's page" \
     $kernel/batches.h uma_k_batch_record 'record = is_from_batch ?' 'record = 0 ?'
 
-caught_by test_kernel_reuse takes_anothers_batch
+caught_by test_kernel_rows takes_anothers_batch
 breaking "a warp takes another's batch though the room could grow" \
     $kernel/bins.h uma_k_keep_trying 'progress += UMA_K_SPARES_BATCHES;' ';'
 

@@ -111,4 +111,17 @@ static inline void verify_on_host(grid_t *grid)
         verify_block(i, grid);
 }
 
+/* For large heaps, whose pages would take long to stamp. */
+static inline void take_untouched(size_t thread, void *context)
+{
+    grid_t *grid = context;
+    grid->blocks[thread] = uma_k_alloc(grid->arena, UMA_MAX_SMALL);
+}
+
+static inline void give_untouched(size_t thread, void *context)
+{
+    const grid_t *grid = context;
+    uma_k_free(grid->arena, grid->blocks[thread]);
+}
+
 #endif

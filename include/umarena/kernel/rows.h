@@ -5,10 +5,11 @@
  * The directory is a table from rows to pages. It is only a hint, since a claim checks the page's
  * state: an entry may be stale, lost or overwritten, and the page is still found through its
  * class's set. So the directory can be small. Rows wrap round it, and each entry holds the
- * generation, or number of wraps, of the row that wrote it. Each class has a part of the table, and
- * its later generations go round the parts of seven neighbours. A busy class in a room that has
- * grown thus has eight times the entries. With fewer, rows that are in use at one moment would
- * displace each other, and each would get several pages.
+ * generation, or number of wraps, of the row that wrote it. Each class has a part of the table. In
+ * a room that can grow, its later generations go round the parts of seven neighbours. With fewer
+ * entries, rows that are in use at one moment would displace each other, and each would get several
+ * pages. A fixed room does without: once it is full, the extra rows would only send more lanes to
+ * the search.
  *
  * The only wait here is for the lane that is assigning the same row, and it is bounded. */
 #ifndef UMARENA_KERNEL_ROWS_H
@@ -33,7 +34,7 @@ typedef enum uma_k_need {
 /* A stripe's fields, which the fast path loads before it knows whether it needs them. */
 typedef struct uma_k_rows {
     uint64_t *directory;
-    uint32_t shift, stripe_mask;
+    uint32_t shift, stripe_mask, reach_mask;
 } uma_k_rows_t;
 
 typedef struct uma_k_entry {
@@ -44,7 +45,8 @@ typedef struct uma_k_entry {
 UMA_K_FAST uma_k_rows_t uma_k_own_rows(const uma_heap_t *heap)
 {
     const uma_stripe_t *stripe = &heap->stripes[uma_k_stripe()];
-    const uma_k_rows_t rows = {stripe->directory, stripe->directory_shift, stripe->stripe_mask};
+    const uma_k_rows_t rows = {stripe->directory, stripe->directory_shift, stripe->stripe_mask,
+                               stripe->reach_mask};
     return rows;
 }
 
@@ -53,12 +55,12 @@ UMA_K_FAST uma_bin_t *uma_k_own_bin(uma_heap_t *heap, uma_k_rows_t rows, uint32_
     return &heap->bins[uma_k_stripe() & rows.stripe_mask][size_class];
 }
 
-UMA_STATIC_ASSERT(UMA_CLASSES % 8 == 0);
+UMA_STATIC_ASSERT(UMA_CLASSES % UMA_PARTS_IN_REACH == 0);
 
 UMA_K_FAST uma_k_entry_t uma_k_row_entry(uma_k_rows_t rows, uint32_t size_class, uint32_t row)
 {
     const uint32_t place = row * (rows.stripe_mask + 1) + (uma_k_stripe() & rows.stripe_mask);
-    const uint32_t index = size_class << rows.shift ^ (place & ((8u << rows.shift) - 1));
+    const uint32_t index = size_class << rows.shift ^ (place & rows.reach_mask);
     const uma_k_entry_t entry = {rows.directory + index, (uint64_t)(place >> rows.shift)
                                                              << UMA_GENERATION_SHIFT};
     return entry;

@@ -113,6 +113,23 @@ UMA_K_FAST uint64_t uma_k_block_for_claim(uma_record_t *record, uint64_t state)
     return 0;
 }
 
+/* The record of the first open page among this one and the next few that its leaf lists, or NULL.
+ * The states are loaded together, and so cost no more time than one. */
+UMA_K_FAST uma_record_t *uma_k_first_open_page(uma_heap_t *heap, uint32_t size_class, uint32_t page,
+                                               uint64_t leaf)
+{
+    uma_record_t *records = uma_k_record(heap, page / 64 * 64);
+    uint32_t listed = (uint32_t)(leaf >> page % 64 | leaf << (63 - page % 64) << 1);
+    uint32_t states[UMA_K_PAGES_IN_A_PICK], open = 0;
+    for (uint32_t i = 0, rest = listed; i < UMA_K_PAGES_IN_A_PICK; i++, rest &= rest - 1)
+        states[i] =
+            rest ? (uint32_t)uma_k_load64(&records[(page + uma_k_lowest_bit(rest)) % 64].state) : 0;
+    UMA_FORGET(listed);
+    for (uint32_t i = 0; i < UMA_K_PAGES_IN_A_PICK; i++, listed &= listed - 1)
+        open |= uma_page_is_open(states[i], size_class) ? listed & -listed : 0;
+    return open ? &records[(page + uma_k_lowest_bit(open)) % 64] : NULL;
+}
+
 /* Tries a few of the class's open pages at random. Pages stay listed when they fill, so a pick may
  * be stale. The more blocks a page has, the more neighbouring lanes pick the same one. The loop
  * ends before the search for a clear bit, so that a warp's lanes make that search together. */
@@ -126,13 +143,13 @@ UMA_K_SLOW uint64_t uma_k_try_open_pages(uma_heap_t *heap, uint32_t size_class)
         UMA_FORGET(size_class);
         if (tries == UMA_K_PICKS)
             return uma_k_outcome(UMA_K_REMOVE_STALE, size_class, page);
-        page = uma_k_pick(heap, size_class, uma_k_random(uma_k_lane() >> sharing));
+        uint64_t leaf = 0;
+        page = uma_k_pick_with_leaf(heap, size_class, uma_k_random(uma_k_lane() >> sharing), &leaf);
         if (page == UMA_K_SET_IS_EMPTY)
             return UMA_K_DRAW_AGAIN;
-        if (page >= UMA_K_EMPTY_LEAF ||
-            !uma_page_is_open(uma_k_load64(&uma_k_record(heap, page)->state), size_class))
+        record = leaf ? uma_k_first_open_page(heap, size_class, page, leaf) : NULL;
+        if (!record)
             continue;
-        record = uma_k_record(heap, page);
         state = uma_k_add64(&record->state, 1);
         if (!uma_page_is_open(state, size_class)) {
             const uint64_t outcome = uma_k_after_dropping(record, 1);

@@ -249,9 +249,10 @@ UMA_K_FAST uint32_t uma_k_pick_group(uma_heap_t *heap, uint32_t set, uint32_t cl
     return first;
 }
 
-/* A page of the set: the lowest for a fraction of 0, and one at random for a random fraction. A
- * leaf is empty while another lane is about to prune it. */
-UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction)
+/* A page of the set: the lowest for a fraction of 0, and one at random for a random fraction. Its
+ * leaf's bits go to *leaf. A leaf is empty while another lane is about to prune it. */
+UMA_K_FAST uint32_t uma_k_pick_with_leaf(uma_heap_t *heap, uint32_t set, uint32_t fraction,
+                                         uint64_t *leaf)
 {
     /* Most heaps have one cluster, so its roots are loaded before the count is known. */
     const uint32_t clusters = uma_k_clusters_in_use(heap);
@@ -269,8 +270,14 @@ UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction
     uma_k_acquire();
     uint32_t page = uma_k_pick_group(heap, set, cluster, bits, &fraction, &bits);
     page += 64 * uma_k_choose_bit(&fraction, bits);
-    bits = uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), set, page));
-    return page + (bits ? uma_k_choose_bit(&fraction, bits) : UMA_K_EMPTY_LEAF);
+    *leaf = uma_k_load64(uma_k_leaf(uma_k_summary(heap, page), set, page));
+    return page + (*leaf ? uma_k_choose_bit(&fraction, *leaf) : UMA_K_EMPTY_LEAF);
+}
+
+UMA_K_FAST uint32_t uma_k_pick(uma_heap_t *heap, uint32_t set, uint32_t fraction)
+{
+    uint64_t leaf = 0;
+    return uma_k_pick_with_leaf(heap, set, fraction, &leaf);
 }
 
 #endif

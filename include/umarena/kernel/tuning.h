@@ -33,6 +33,8 @@ enum {
      * are fresh pages, it is quicker to wait until five in six are. */
     UMA_K_SHORT_LAP_MICROSECONDS = 100,
     UMA_K_SHORT_LAP_FREE_SIXTHS = 5,
+    /* The parts of the directory that one class may use in a room that can grow. A power of two. */
+    UMA_PARTS_IN_REACH = 8,
     /* A lane whose tickets have failed this often takes a new page even if a lap is due. */
     UMA_K_ROW_FAILURES_BEFORE_URGENT = 3,
 
@@ -61,6 +63,9 @@ enum {
     UMA_K_PAGE_PICKS = 3,
     /* Picks among a class's open pages, before a lane stops to remove a stale one from the set. */
     UMA_K_PICKS = 12,
+    /* A pick takes five loads, one after another, so it then looks at several pages at once. In a
+     * crowded heap most are full, and the unluckiest lane sets the kernel's time. */
+    UMA_K_PAGES_IN_A_PICK = 4,
     /* After this many tries a room grows if it can, which is quicker than a race for its last
      * blocks. */
     UMA_K_TRIES_BEFORE_GROWTH = 32,
