@@ -39,20 +39,26 @@ arena_status_t arena_prefetch(arena_t *arena, const void *address, size_t size, 
     return uma_end(&call, status == ARENA_ERR_CAPTURING ? ARENA_OK : status);
 }
 
+static arena_status_t advise(uma_arena_t *arena, const char *address, size_t size,
+                             arena_advice_t advice)
+{
+    if (advice < ARENA_NO_ADVICE || advice > ARENA_ACCESSED_BY_HOST)
+        return uma_fail(ARENA_ERR_INVALID,
+                        "arena_advise() got %#x, which is no advice: pass an arena_advice_t such "
+                        "as ARENA_READ_MOSTLY",
+                        (unsigned)advice);
+    uma_extent_t pages = {0};
+    if (!address)
+        return UMA_TRANSFER(arena, advise, pages, advice);
+    UMA_TRY(uma_require_range(arena, address, uma_max(size, 1), "arena_advise"));
+    while (uma_next_pages(&address, &size, &pages))
+        UMA_TRY(UMA_TRANSFER(arena, advise, pages, advice));
+    return ARENA_OK;
+}
+
 arena_status_t arena_advise(arena_t *arena, const void *address, size_t size, arena_advice_t advice)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin(&call, arena, __func__);
-    if (!status && (advice < ARENA_NO_ADVICE || advice > ARENA_ACCESSED_BY_HOST))
-        status = uma_fail(ARENA_ERR_INVALID,
-                          "arena_advise() got %#x, which is no advice: pass an arena_advice_t such "
-                          "as ARENA_READ_MOSTLY",
-                          (unsigned)advice);
-    uma_extent_t pages = {0};
-    if (!status)
-        status = address ? uma_require_range(call.arena, address, uma_max(size, 1), __func__)
-                         : UMA_TRANSFER(call.arena, advise, pages, advice);
-    for (const char *next = address; !status && next && uma_next_pages(&next, &size, &pages);)
-        status = UMA_TRANSFER(call.arena, advise, pages, advice);
-    return uma_end(&call, status);
+    const arena_status_t status = uma_begin(&call, arena, __func__);
+    return uma_end(&call, status ? status : advise(call.arena, address, size, advice));
 }

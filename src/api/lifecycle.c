@@ -216,7 +216,7 @@ static void dismantle(uma_arena_t *arena)
         uma_cuda.wait_for_stream(arena->gpu->streams.own);
     uma_destroy_stream_pool(arena, context);
     uma_end_all_promises(arena);
-    uma_forget_all_origins(arena);
+    uma_tree_clear(&arena->origins);
     uma_release_all_segments(arena, context);
     uma_release_standbys(&arena->gpu->standbys, 0, context);
     uma_unlock(arena);

@@ -115,7 +115,7 @@ static arena_status_t take_for_gpu(const call_t *call, size_t size, size_t bytes
     if (status)
         uma_give_block(arena, *block, ARENA_ON_HOST);
     else
-        uma_note_origin(arena, (uma_origin_t){*block, bytes, size, call->place});
+        uma_note_origin(arena, (uma_origin_t){{*block, bytes}, size, call->place});
     return status;
 }
 

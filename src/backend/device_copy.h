@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 
-/* Sets `mapped_bytes`, and reserves both ranges, with `base` closed.  If `old` is
+/* Sets `mapped_bytes`, and reserves both ranges, with `base` closed. If `old` is
  * given, most of its backings serve here too, at other offsets. Release the device copy even after
  * a failure. */
 arena_status_t uma_map_device_copy(uma_memory_t *memory, const uma_memory_t *old);

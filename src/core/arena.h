@@ -103,7 +103,7 @@ typedef struct uma_arena {
     uma_segment_t *segments[UMA_MAX_SEGMENTS];
     size_t slot_count; /* slots at and above it were never used */
     struct uma_cache_key *cache_keys;
-    void *origins; /* a tsearch tree: see core/origins.h */
+    void *origins; /* a tree of base/block_tree.h: see core/origins.h */
 
     /* Warnings and the first mistake found under the lock, which wait until it is released. */
     size_t warnings_length;

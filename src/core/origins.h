@@ -3,15 +3,15 @@
 #ifndef UMA_CORE_ORIGINS_H
 #define UMA_CORE_ORIGINS_H
 
+#include "base/block_tree.h"
 #include "core/arena.h"
 
 /* In a public function: the place in the program that called it. */
 #define UMA_CALLERS_PLACE __builtin_return_address(0)
 
 typedef struct uma_origin {
-    const char *block;
-    size_t bytes; /* of the whole block */
-    size_t size;  /* that the program asked for */
+    uma_tree_key_t key; /* the whole block */
+    size_t size;        /* that the program asked for */
     const void *place;
 } uma_origin_t;
 
@@ -20,9 +20,6 @@ void uma_note_origin(uma_arena_t *arena, uma_origin_t origin);
 
 /* Of the block that holds, or last held, the address. NULL if there is none. */
 const uma_origin_t *uma_find_origin(const uma_arena_t *arena, const void *address);
-
-void uma_forget_origins(uma_arena_t *arena, const void *address, size_t bytes);
-void uma_forget_all_origins(uma_arena_t *arena);
 
 /* "function (file+0xaddress)" */
 typedef struct uma_place_name {

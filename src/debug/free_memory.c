@@ -108,6 +108,6 @@ void uma_note_kernels_pages(uma_arena_t *arena)
         return;
     UMA_EACH_EXTENT (pages, arena, .any = UMA_KERNELS, .all = UMA_FETCHED) {
         uma_add_to_sets(pages, UMA_ONCE_USED);
-        uma_forget_origins(arena, uma_extent_address(pages), uma_extent_bytes(pages));
+        uma_tree_drop(&arena->origins, uma_extent_address(pages), uma_extent_bytes(pages));
     }
 }

@@ -140,7 +140,7 @@ arena_status_t uma_take_inspected(uma_arena_t *arena, size_t size, size_t capaci
         memset(block->address, 0, block->bytes);
         block->is_zero = true;
     }
-    uma_note_origin(arena, (uma_origin_t){block->address, block->bytes, size, place});
+    uma_note_origin(arena, (uma_origin_t){{block->address, block->bytes}, size, place});
     if (arena->seal_flags) {
         seal(arena, block->address, block->bytes, size);
         block->bytes = size;
@@ -171,7 +171,7 @@ bool uma_resize_inspected(uma_arena_t *arena, char *block, const uma_found_t *fo
 {
     const bool is_resized = resize(arena, block, found, size);
     if (is_resized && found->side == ARENA_ON_HOST)
-        uma_note_origin(arena, (uma_origin_t){block, found->bytes, size, place});
+        uma_note_origin(arena, (uma_origin_t){{block, found->bytes}, size, place});
     return is_resized;
 }
 
@@ -197,7 +197,7 @@ void uma_give_inspected(uma_arena_t *arena, void *block)
     uma_verify_freed_block(arena, block, found.bytes);
     poison(arena, block, &found);
     uma_hide_bytes(arena, block, found.bytes);
-    uma_drop_fingerprints(arena, block, 1);
+    uma_tree_drop(&arena->pages->fingerprints, block, 1);
     if (found.side == ARENA_ON_DEVICE)
         uma_give_block(arena, block, ARENA_ON_HOST);
     else

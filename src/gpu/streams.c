@@ -170,19 +170,18 @@ static arena_status_t wait_for_noted_streams(uma_arena_t *arena, const arena_str
     return ARENA_OK;
 }
 
-/* A kernel that was told to give up may have ended while its request is still being served. */
-static arena_status_t wait_for_grant(uma_arena_t *arena)
+void uma_wait_for_grant(uma_arena_t *arena)
 {
     uma_lock_outer(arena, &arena->grant_lock);
     uma_mutex_unlock(&arena->grant_lock);
-    return ARENA_OK;
 }
 
 arena_status_t uma_wait_for_streams(uma_arena_t *arena, arena_stream_t stream)
 {
     UMA_TRY(wait_for_noted_streams(arena, &stream, false));
     UMA_TRY(uma_wait_for_stream(arena, stream));
-    return wait_for_grant(arena);
+    uma_wait_for_grant(arena);
+    return ARENA_OK;
 }
 
 arena_status_t uma_wait_for_kernels(uma_arena_t *arena)
@@ -190,5 +189,6 @@ arena_status_t uma_wait_for_kernels(uma_arena_t *arena)
     UMA_TRY(wait_for_noted_streams(arena, NULL, arena->bare_launches));
     if (uma_is_on_trip(arena) && !arena->bare_launches)
         UMA_TRY(uma_wait_for_transfers(arena));
-    return wait_for_grant(arena);
+    uma_wait_for_grant(arena);
+    return ARENA_OK;
 }

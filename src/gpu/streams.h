@@ -32,6 +32,9 @@ arena_status_t uma_wait_for_stream(const uma_arena_t *arena, arena_stream_t stre
 arena_status_t uma_finish_copies(const uma_arena_t *arena, arena_stream_t stream,
                                  arena_status_t status);
 
+/* A kernel that was told to give up may have ended while its request is still being served. */
+void uma_wait_for_grant(uma_arena_t *arena);
+
 /* Afterwards neither the noted streams nor `stream` use the arena, and no answer to one of their
  * kernels is under way. */
 arena_status_t uma_wait_for_streams(uma_arena_t *arena, arena_stream_t stream);

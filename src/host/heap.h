@@ -18,7 +18,7 @@ arena_status_t uma_take_block(uma_arena_t *arena, uma_cache_t *cache, size_t byt
  * larger one, at another address. */
 void *uma_resize_run(uma_arena_t *arena, void *block, size_t bytes);
 
-/* The size of the host's block at an address. If there is none: 0, and *misuse says why.  */
+/* The size of the host's block at an address. If there is none: 0, and *misuse says why. */
 size_t uma_host_block_bytes(uma_segment_t *segment, const void *address, uma_misuse_t *misuse);
 
 /* Sends later frees and resizes of a live block of the host's to the arena's lock. */

@@ -1,6 +1,5 @@
 #include "host/late.h"
 
-#include "gpu/streams.h"
 #include "host/supply.h"
 #include "pages/holes.h"
 #include "transfer/copies.h"
@@ -45,20 +44,13 @@ static bool is_worth_joining(uma_segment_t *segment)
     return sparse < UMA_MOST_SPARSE_SEGMENTS;
 }
 
-/* No hand-over sends a scratch block, so what kernels wrote in the host's copy goes now. */
+/* What kernels wrote to scratch blocks is in the host's copy, and has to go to the GPU's. */
 static arena_status_t join(uma_segment_t *segment)
 {
     uma_arena_t *arena = segment->arena;
-    const arena_stream_t stream = arena->gpu->streams.own;
-    arena_status_t status = ARENA_OK;
-    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_PROMISED)
-        if (!status)
-            status =
-                uma_finish_copies(arena, stream, uma_move_pages(pages, ARENA_ON_DEVICE, stream));
-    if (!status && arena->backend->set_late)
-        status = arena->backend->set_late(&segment->memory, false);
-    if (status)
-        return status;
+    UMA_TRY(uma_send_promised_pages(segment));
+    UMA_TRY(arena->backend->set_late ? arena->backend->set_late(&segment->memory, false)
+                                     : ARENA_OK);
 
     UMA_EACH_EXTENT_IN (hole, segment, .none = UMA_TAKEN)
         uma_take_from_hole(hole, hole);
@@ -71,11 +63,7 @@ static arena_status_t join(uma_segment_t *segment)
 arena_status_t uma_join_late_segments(uma_arena_t *arena, bool all)
 {
     UMA_ASSERT(!uma_is_on_trip(arena));
-    arena_status_t status = ARENA_OK;
-    for (size_t slot = 0; !status && slot < arena->slot_count; slot++) {
-        uma_segment_t *segment = arena->segments[slot];
-        if (segment && uma_is_late_segment(segment) && (all || is_worth_joining(segment)))
-            status = join(segment);
-    }
-    return status;
+    UMA_EACH_EXTENT (whole, arena, .any = UMA_IN_LATE_SEGMENT)
+        UMA_TRY(all || is_worth_joining(whole.segment) ? join(whole.segment) : ARENA_OK);
+    return ARENA_OK;
 }

@@ -58,7 +58,7 @@ static bool has_slots(const uma_stack_t *stack)
 }
 
 /* A stack starts low and doubles each time it runs empty or full, so a thread that allocates little
- * holds little. One that only frees needs no more than a batch to pass on,  which is half a stack.
+ * holds little. One that only frees needs no more than a batch to pass on, which is half a stack.
  */
 static bool raise_ceiling(uma_cache_t *cache, uint32_t index)
 {

@@ -2,53 +2,23 @@
 
 #include <errno.h>
 #include <search.h>
-#include <stdlib.h>
 
 #include "core/address_map.h"
 #include "core/mistakes.h"
+#include "platform/crc32c.h"
 
 typedef struct fingerprint {
-    const unsigned char *block;
-    size_t size;
-    uint64_t hash;
+    uma_tree_key_t key;
+    uint32_t checksum;
     bool armed;
 } fingerprint_t;
 
-/* Ranges that overlap are equal, so any byte finds its block. */
-static int compare(const void *left, const void *right)
-{
-    const fingerprint_t *a = left, *b = right;
-    if ((uintptr_t)a->block + a->size <= (uintptr_t)b->block)
-        return -1;
-    return (uintptr_t)b->block + b->size <= (uintptr_t)a->block;
-}
-
-static fingerprint_t *find_fingerprint(uma_arena_t *arena, const void *address, size_t size)
-{
-    const fingerprint_t key = {.block = address, .size = size};
-    fingerprint_t **node = (fingerprint_t **)tfind(&key, &arena->pages->fingerprints, compare);
-    return node ? *node : NULL;
-}
-
 arena_status_t uma_add_fingerprint(uma_arena_t *arena, const void *block, size_t size)
 {
-    if (!size || find_fingerprint(arena, block, size))
-        return ARENA_OK;
-    fingerprint_t *fingerprint = malloc(sizeof *fingerprint);
-    if (fingerprint)
-        *fingerprint = (fingerprint_t){.block = block, .size = size};
-    if (fingerprint && tsearch(fingerprint, &arena->pages->fingerprints, compare))
-        return ARENA_OK;
-    free(fingerprint);
-    return uma_system_status(ENOMEM, "noting a promise");
-}
-
-void uma_drop_fingerprints(uma_arena_t *arena, const void *address, size_t size)
-{
-    for (fingerprint_t *fingerprint; (fingerprint = find_fingerprint(arena, address, size));) {
-        tdelete(fingerprint, &arena->pages->fingerprints, compare);
-        free(fingerprint);
-    }
+    const fingerprint_t fingerprint = {.key = {block, size}};
+    return !size || uma_tree_put(&arena->pages->fingerprints, &fingerprint.key, sizeof fingerprint)
+               ? ARENA_OK
+               : uma_system_status(ENOMEM, "noting a promise");
 }
 
 /* A bit for each slice of the page that the bytes touch. */
@@ -110,7 +80,7 @@ void uma_end_promise(uma_arena_t *arena, const void *block, size_t bytes)
     const uma_extent_t pages = pages_under(block, bytes);
     for (size_t page = pages.first; page < pages.end; page++)
         release_slices(pages.segment, page, slices_under(pages, page, block, bytes));
-    uma_drop_fingerprints(arena, block, bytes);
+    uma_tree_drop(&arena->pages->fingerprints, block, bytes);
 }
 
 void uma_end_all_promises(uma_arena_t *arena)
@@ -120,8 +90,7 @@ void uma_end_all_promises(uma_arena_t *arena)
     UMA_EACH_EXTENT (pages, arena, .any = UMA_PROMISED)
         for (size_t page = pages.first; page < pages.end; page++)
             release_slices(pages.segment, page, UINT8_MAX);
-    tdestroy(arena->pages->fingerprints, free);
-    arena->pages->fingerprints = NULL;
+    uma_tree_clear(&arena->pages->fingerprints);
     arena->pages->has_promises = false;
 }
 
@@ -135,17 +104,9 @@ void uma_suspend_promises(uma_arena_t *arena, const void *address, size_t size)
         promises->stays &=
             (uint8_t) ~(promises->read_only & slices_under(pages, page, address, size));
     }
-    fingerprint_t *fingerprint = find_fingerprint(arena, address, size);
+    fingerprint_t *fingerprint = uma_tree_find(&arena->pages->fingerprints, address, size);
     if (fingerprint)
         fingerprint->armed = false;
-}
-
-static uint64_t hash_of(const fingerprint_t *fingerprint)
-{
-    uint64_t hash = 0;
-    for (size_t i = 0; i < fingerprint->size; i++)
-        hash = (hash ^ fingerprint->block[i]) * 0x100000001B3 + 1;
-    return hash;
 }
 
 static void arm(const void *node, VISIT visit, int depth)
@@ -153,7 +114,7 @@ static void arm(const void *node, VISIT visit, int depth)
     fingerprint_t *fingerprint = *(fingerprint_t *const *)node;
     (void)depth;
     if (visit == postorder || visit == leaf) {
-        fingerprint->hash = hash_of(fingerprint);
+        fingerprint->checksum = uma_crc32c(fingerprint->key.block, fingerprint->key.bytes);
         fingerprint->armed = true;
     }
 }
@@ -167,11 +128,12 @@ static void verify(const void *node, VISIT visit, int depth)
     uma_arena_t *arena = arena_being_verified;
     (void)visit;
     (void)depth;
-    if (fingerprint->armed && fingerprint->hash != hash_of(fingerprint))
+    if (fingerprint->armed &&
+        fingerprint->checksum != uma_crc32c(fingerprint->key.block, fingerprint->key.bytes))
         uma_mistake(arena, ARENA_ERR_BROKEN_PROMISE,
                     "broken promise: a kernel wrote to block %p in %s, which was promised "
                     "ARENA_KERNELS_ONLY_READ: stop the write, or drop the promise",
-                    (const void *)fingerprint->block, arena->title);
+                    (const void *)fingerprint->key.block, arena->title);
     fingerprint->armed = false;
 }
 

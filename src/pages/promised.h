@@ -1,9 +1,10 @@
 /* Which blocks are under a promise. That of a block over UMA_MAX_SMALL is kept for each slice that
- * it covers. A debug arena also keeps a fingerprint of each read-only block, of any size: a hash
- * taken at hand-over. Every range here lies within one segment. */
+ * it covers. A debug arena also keeps a fingerprint of each read-only block, of any size: a
+ * checksum taken at hand-over. Every range here lies within one segment. */
 #ifndef UMA_PAGES_PROMISED_H
 #define UMA_PAGES_PROMISED_H
 
+#include "base/block_tree.h"
 #include "core/page_sets.h"
 #include "pages/state.h"
 
@@ -22,7 +23,6 @@ void uma_start_promises(uma_arena_t *arena);
 void uma_verify_promises(uma_arena_t *arena);
 
 arena_status_t uma_add_fingerprint(uma_arena_t *arena, const void *block, size_t size);
-void uma_drop_fingerprints(uma_arena_t *arena, const void *address, size_t size);
 
 /* The host has written to the GPU's copy of these bytes, so they must come back after all. */
 void uma_suspend_promises(uma_arena_t *arena, const void *address, size_t size);

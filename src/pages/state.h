@@ -52,7 +52,7 @@ typedef struct uma_pages_state {
                          the next */
 
     atomic_bool has_promises; /* realloc reads it without the lock */
-    void *fingerprints;       /* a tsearch tree, for ARENA_DEBUG */
+    void *fingerprints;       /* a tree of base/block_tree.h, for ARENA_DEBUG */
 } uma_pages_state_t;
 
 /* The room that hand-over and sync restore. */

@@ -15,7 +15,7 @@ typedef struct uma_memfd {
     size_t capacity; /* the most that can ever be mapped */
 } uma_memfd_t;
 
-/* Zeroed memory that costs nothing until it is touched.  */
+/* Zeroed memory that costs nothing until it is touched. */
 int uma_memfd_map(uma_memfd_t *memfd, void *view, size_t bytes);
 
 /* Maps the same memory again, and zeroes after it up to `bytes`. The old mappings stay. */

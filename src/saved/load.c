@@ -8,7 +8,6 @@
 #include "core/address_map.h"
 #include "core/registry.h"
 #include "debug/sanitizers.h"
-#include "gpu/streams.h"
 #include "gpu/views.h"
 #include "pages/segments.h"
 #include "pages/sizing.h"
@@ -161,15 +160,11 @@ static arena_status_t renew_promises(const load_t *load, uma_file_row_t *row)
     return ARENA_OK;
 }
 
-/* No hand-over sends a scratch block. */
 static arena_status_t send_promised_pages(load_t *load)
 {
-    uma_arena_t *arena = load->arena;
-    const arena_stream_t stream = arena->gpu->streams.own;
-    arena_status_t status = ARENA_OK;
-    UMA_EACH_EXTENT (pages, arena, .any = UMA_PROMISED)
-        status = status ? status : uma_move_pages(pages, ARENA_ON_DEVICE, stream);
-    return uma_finish_copies(arena, stream, status);
+    UMA_EACH_SEGMENT (whole, load->arena)
+        UMA_TRY(uma_send_promised_pages(whole.segment));
+    return ARENA_OK;
 }
 
 static arena_status_t fill_arena(load_t *load)

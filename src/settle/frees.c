@@ -32,11 +32,11 @@ static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_
 {
     enum { BATCH = 256 };
     uma_record_t *record = &segment->gpu->records[page];
-    const uma_chunk_t *unit = &segment->chunks[page];
-    if (record->renewed && unit->role >= UMA_SLAB_PAGE && !unit->place) {
-        const size_t bytes = uma_chunk_block_bytes(unit),
-                     slots = ((size_t)unit->pages << UMA_PAGE_SHIFT) / bytes;
-        end_promises(arena, uma_chunk_address(unit), bytes, record->renewed & ((1u << slots) - 1));
+    const uma_chunk_t *chunk = &segment->chunks[page];
+    if (record->renewed && chunk->role >= UMA_SLAB_PAGE && !chunk->place) {
+        const size_t bytes = uma_chunk_block_bytes(chunk),
+                     slots = ((size_t)chunk->pages << UMA_PAGE_SHIFT) / bytes;
+        end_promises(arena, uma_chunk_address(chunk), bytes, record->renewed & ((1u << slots) - 1));
     }
     void *blocks[BATCH + 32];
     size_t count = 0;

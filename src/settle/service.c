@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "core/mistakes.h"
+#include "gpu/streams.h"
 #include "platform/parallel.h"
 #include "settle/grants.h"
 #include "settle/shortfall.h"
@@ -218,8 +219,7 @@ void uma_stop_watching(uma_arena_t *arena)
     arena->settle->is_watched = false;
     set_patience(arena, 0);
     uma_unlock_process(UMA_SERVICE_RANK);
-    uma_lock_outer(arena, &arena->grant_lock);
-    uma_mutex_unlock(&arena->grant_lock);
+    uma_wait_for_grant(arena);
 }
 
 void uma_update_service(uma_arena_t *arena)

@@ -21,11 +21,16 @@ arena_status_t uma_read_device_copy(const uma_segment_t *segment, const char *ad
         uma_cuda_status(uma_cuda.copy(to, from, bytes, UMA_EITHER_WAY, stream), "copying bytes"));
 }
 
-arena_status_t uma_move_pages(uma_extent_t pages, arena_side_t to, arena_stream_t stream)
+arena_status_t uma_send_promised_pages(uma_segment_t *segment)
 {
-    const uma_arena_t *arena = pages.segment->arena;
-    const uma_range_t range = uma_extent_range(pages);
-    return arena->backend->move ? arena->backend->move(&pages.segment->memory, &range, 1, to,
-                                                       stream, uma_traffic(arena, to))
-                                : ARENA_OK;
+    const uma_arena_t *arena = segment->arena;
+    const arena_stream_t stream = arena->gpu->streams.own;
+    arena_status_t status = ARENA_OK;
+    UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_PROMISED) {
+        const uma_range_t range = uma_extent_range(pages);
+        if (!status && arena->backend->move)
+            status = arena->backend->move(&segment->memory, &range, 1, ARENA_ON_DEVICE, stream,
+                                          uma_traffic(arena, ARENA_ON_DEVICE));
+    }
+    return uma_finish_copies(arena, stream, status);
 }

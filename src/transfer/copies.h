@@ -20,7 +20,7 @@ static inline size_t *uma_traffic(const uma_arena_t *arena, arena_side_t to)
     return to == ARENA_ON_DEVICE ? &arena->gpu->bytes_to_device : &arena->gpu->bytes_to_host;
 }
 
-/* Moves the pages whole, whatever has been promised about them. */
-arena_status_t uma_move_pages(uma_extent_t pages, arena_side_t to, arena_stream_t stream);
+/* No hand-over sends a scratch block. This sends every page with a promise, whole, and waits. */
+arena_status_t uma_send_promised_pages(uma_segment_t *segment);
 
 #endif

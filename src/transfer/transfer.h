@@ -5,7 +5,7 @@
 
 #include "core/page_sets.h"
 
-/* Any entry may be NULL, and UMA_TRANSFER then does nothing.  `owner` is who will own the arena,
+/* Any entry may be NULL, and UMA_TRANSFER then does nothing. `owner` is who will own the arena,
  * and pages with no segment stand for all of it. */
 typedef struct uma_transfer {
     /* When the arena is created, with no lock held, and when it is destroyed. */
@@ -30,7 +30,7 @@ typedef struct uma_transfer {
     /* Gives back what the GPU holds for free pages. Waits for the stream. */
     arena_status_t (*trim)(uma_arena_t *arena, arena_stream_t stream);
 
-    /* arena_prefetch and arena_advise.  */
+    /* arena_prefetch and arena_advise. */
     arena_status_t (*prefetch)(uma_arena_t *arena, uma_extent_t pages, arena_side_t to,
                                arena_stream_t stream);
     arena_status_t (*advise)(uma_arena_t *arena, uma_extent_t pages, arena_advice_t advice);

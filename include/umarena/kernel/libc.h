@@ -20,7 +20,7 @@
 #endif
 
 /* That a host function is declared again for both sides, that operator new is inline, and that
- * NVRTC's own aligned new is noexcept.  */
+ * NVRTC's own aligned new is noexcept. */
 #ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 20040, 2620, 541
