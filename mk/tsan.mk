@@ -5,8 +5,8 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 # test_warps shows that the sanitizer does see a missing fence in an emulated kernel.
 TSAN_TESTS := test_threads test_caches test_late_blocks test_neighbours test_stream_order \
-    test_managed_driver test_share test_kernel_ordering test_growth_ordering test_incremental \
-    test_warps
+    test_trip_threads test_managed_driver test_share test_kernel_ordering test_growth_ordering \
+    test_incremental test_warps
 
 .PHONY: tsan
 tsan:

@@ -9,7 +9,7 @@ const uma_origin_t *uma_find_origin(const uma_arena_t *arena, const void *addres
 
 void uma_note_origin(uma_arena_t *arena, uma_origin_t origin)
 {
-    if (arena->debug)
+    if (arena->inspected)
         uma_tree_put(&arena->origins, &origin.key, sizeof origin);
 }
 

@@ -1,5 +1,6 @@
-/* A debug arena remembers where the program allocated each of the host's blocks. The record
- * outlives the block, for the message about a double free, until its memory is used again. */
+/* An inspected arena remembers where the program allocated each of the host's blocks, and its size.
+ * The record outlives the block, for the message about a double free, until its memory is used
+ * again. */
 #ifndef UMA_CORE_ORIGINS_H
 #define UMA_CORE_ORIGINS_H
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <umarena/kernel/trailer.h>
 
+#include "core/origins.h"
 #include "debug/redzones.h"
 #include "gpu/scope.h"
 #include "gpu/streams.h"
@@ -31,9 +32,17 @@ static arena_status_t peek_at_trailer(uma_arena_t *arena, const char *address,
     return uma_restore_views(arena, status);
 }
 
+/* Kernels never resize a sealed block of the host's where it lies, so its origin has its size. That
+ * comes first, as a stream may have yet to write the trailer. */
 arena_status_t uma_find_size(uma_arena_t *arena, const char *block, const uma_found_t *found,
                              size_t *size)
 {
+    const uma_origin_t *origin =
+        found->side == ARENA_ON_HOST ? uma_find_origin(arena, block) : NULL;
+    if (origin && arena->seal_flags) {
+        *size = origin->size;
+        return ARENA_OK;
+    }
     *size = uma_requested_size(arena, block, found->bytes);
     if (!arena->seal_flags || uma_owner_at(found->segment, block) == ARENA_ON_HOST ||
         !arena->backend->host_view_closes || arena->lost)

@@ -104,10 +104,10 @@ arena_status_t uma_wipe_free_pages_on_device(uma_arena_t *arena)
 
 void uma_note_kernels_pages(uma_arena_t *arena)
 {
-    if (!arena->debug)
+    if (!arena->inspected)
         return;
     UMA_EACH_EXTENT (pages, arena, .any = UMA_KERNELS, .all = UMA_FETCHED) {
-        uma_add_to_sets(pages, UMA_ONCE_USED);
+        uma_add_to_sets(pages, arena->debug ? UMA_ONCE_USED : 0);
         uma_tree_drop(&arena->origins, uma_extent_address(pages), uma_extent_bytes(pages));
     }
 }

@@ -138,6 +138,23 @@ static void a_debug_arena_does_not_blame_a_block_that_is_still_to_be_sealed(void
     check_and_destroy(arena);
 }
 
+/* The trailer in the block is still that of its last holder, or none. Under a sanitizer an arena
+ * without ARENA_DEBUG has trailers too. */
+static void a_blocks_size_is_known_before_its_stream_has_sealed_it(void)
+{
+    for (unsigned flags = 0; flags <= ARENA_DEBUG; flags += ARENA_DEBUG) {
+        arena_t *arena = arena_on_gpu(flags);
+        const cudaStream_t busy = busy_stream();
+        for (size_t size = 900; size < 904; size++) {
+            char *block = take(arena, size, busy);
+            assert_in_range(arena_usable_size(arena, block), size, flags ? size : 1024);
+            assert_ok(arena_free_async(arena, block, busy));
+            assert_cuda(cudaStreamSynchronize(busy));
+        }
+        check_and_destroy(arena);
+    }
+}
+
 static void an_ordinary_free_during_the_trip_holds_the_block_back(void)
 {
     arena_t *arena = arena_on_gpu(0);
@@ -296,6 +313,7 @@ int main(void)
         ON_GPU_BACKENDS(each_part_of_a_pending_run_is_shown_to_kernels_by_its_taker),
         ON_GPU_BACKENDS(its_stream_reuses_a_block_at_once_and_others_when_it_has_passed),
         ON_GPU_BACKENDS(a_debug_arena_does_not_blame_a_block_that_is_still_to_be_sealed),
+        ON_GPU_BACKENDS(a_blocks_size_is_known_before_its_stream_has_sealed_it),
         ON_GPU_BACKENDS(an_ordinary_free_during_the_trip_holds_the_block_back),
         ON_GPU_BACKENDS(a_loop_holds_no_more_memory_as_it_goes_on),
         ON_GPU_BACKENDS(frees_alone_do_not_pile_up),
