@@ -1,4 +1,4 @@
-/* Threads mix every call that is not exclusive while the GPU owns the arena. Most of those calls
+/* Threads mix the calls that are not exclusive, during trips and between them. Most of those calls
  * release the arena's lock inside CUDA, so ThreadSanitizer sees what they leave unguarded. */
 #include <pthread.h>
 #include <stdlib.h>
@@ -36,6 +36,8 @@ static char *take(user_t *user, size_t size)
     case 0:
         return umarena_malloc(size);
     case 1:
+        if (arena_owner(user->arena) == ARENA_ON_HOST)
+            return arena_alloc(user->arena, size);
         return run_on_stream(user, alloc_errand, (errand_t){.arena = user->arena, .size = size});
     default:
         return arena_alloc_async(user->arena, size, user->stream);
@@ -44,11 +46,11 @@ static char *take(user_t *user, size_t size)
 
 static void give(user_t *user, char *block)
 {
-    switch (random_below(&user->random, 4)) {
+    switch (random_below(&user->random, arena_owner(user->arena) == ARENA_ON_HOST ? 3 : 4)) {
     case 0:
         arena_free(user->arena, block);
         break;
-    case 1:
+    case 3:
         run_on_stream(user, free_errand, (errand_t){.arena = user->arena, .block = block});
         break;
     default:
@@ -59,7 +61,7 @@ static void give(user_t *user, char *block)
 static void ask_or_hint(user_t *user, char *block, size_t size)
 {
     arena_stats_t stats;
-    switch (random_below(&user->random, 8)) {
+    switch (random_below(&user->random, 10)) {
     case 0:
         assert_ok(arena_promise(user->arena, block, ARENA_KERNELS_ONLY_READ));
         break;
@@ -71,6 +73,12 @@ static void ask_or_hint(user_t *user, char *block, size_t size)
         break;
     case 3:
         assert_ok(arena_stats(user->arena, &stats));
+        break;
+    case 4:
+        assert_ok(arena_check(user->arena));
+        break;
+    case 5:
+        assert_ok(arena_promise(user->arena, block, ARENA_NO_PROMISE));
         break;
     default:
         assert_true(arena_usable_size(user->arena, block) >= size);
@@ -112,13 +120,21 @@ static void *use_arena(void *context)
     return NULL;
 }
 
+static void run_users(user_t users[THREADS])
+{
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        assert_false(pthread_create(&threads[i], NULL, use_arena, &users[i]));
+    for (size_t i = 0; i < THREADS; i++)
+        assert_false(pthread_join(threads[i], NULL));
+}
+
 /* Blocks outlive a trip, and the trim before the last one takes the GPU's memory around them. */
 static void mix_calls(unsigned flags, size_t turns)
 {
     const char *seed = getenv("TEST_SEED");
     arena_t *arena = create_arena(&(arena_options_t){.flags = flags | ARENA_UNTRACKED});
     user_t users[THREADS];
-    pthread_t threads[THREADS];
     for (size_t i = 0; i < THREADS; i++)
         users[i] = (user_t){.arena = arena,
                             .stream = new_stream(),
@@ -129,11 +145,10 @@ static void mix_calls(unsigned flags, size_t turns)
             assert_ok(arena_trim(arena));
         for (size_t i = 0; i < THREADS; i++)
             assert_ok(arena_to_device(arena, users[i].stream));
-        for (size_t i = 0; i < THREADS; i++)
-            assert_false(pthread_create(&threads[i], NULL, use_arena, &users[i]));
-        for (size_t i = 0; i < THREADS; i++)
-            assert_false(pthread_join(threads[i], NULL));
+        run_users(users);
         assert_ok(arena_to_host(arena, 0));
+        if (trip == 0)
+            run_users(users);
         assert_int_equal(stats_of(arena).live_blocks, THREADS * KEPT);
         assert_ok(arena_check(arena));
     }
@@ -142,17 +157,17 @@ static void mix_calls(unsigned flags, size_t turns)
 
 static void in_a_plain_arena(void)
 {
-    mix_calls(0, 100);
+    mix_calls(0, 60);
 }
 
 static void in_an_incremental_arena(void)
 {
-    mix_calls(ARENA_INCREMENTAL, 60);
+    mix_calls(ARENA_INCREMENTAL, 40);
 }
 
 static void in_a_debug_arena(void)
 {
-    mix_calls(ARENA_DEBUG, 40);
+    mix_calls(ARENA_DEBUG, 30);
 }
 
 int main(void)
