@@ -76,7 +76,7 @@ static void a_kernel_may_free_the_block_and_its_own_may_be_freed(void)
 /* Sending a neighbour's shape too could undo what another thread sends at the same time. */
 static void each_part_of_a_pending_run_is_shown_to_kernels_by_its_taker(void)
 {
-    arena_t *arena = arena_on_gpu(0);
+    arena_t *arena = arena_on_gpu(ARENA_UNTRACKED);
     const cudaStream_t busy = busy_stream();
     const size_t sizes_of_parts[] = {12 * MIB, 20 * MIB};
     char *whole = take(arena, 32 * MIB, busy), *parts[2];

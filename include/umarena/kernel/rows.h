@@ -55,7 +55,7 @@ UMA_K_FAST uma_bin_t *uma_k_own_bin(uma_heap_t *heap, uma_k_rows_t rows, uint32_
     return &heap->bins[uma_k_stripe() & rows.stripe_mask][size_class];
 }
 
-UMA_STATIC_ASSERT(UMA_CLASSES % UMA_PARTS_IN_REACH == 0);
+UMA_STATIC_ASSERT((int)UMA_CLASSES % UMA_PARTS_IN_REACH == 0);
 
 UMA_K_FAST uma_k_entry_t uma_k_row_entry(uma_k_rows_t rows, uint32_t size_class, uint32_t row)
 {
