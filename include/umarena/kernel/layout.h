@@ -130,7 +130,7 @@ typedef struct uma_stripe {
     uint32_t directory_shift; /* each class has 2 to this power of entries */
     uint32_t stripe_mask;
     uint32_t seal_flags;
-    uint32_t reach_mask; /* a class's rows wrap round one more than so many entries */
+    uint32_t reach_mask; /* the number of entries that a class's rows may use, less one */
     /* The segment with most of the kernels' pages, which a free tries first. */
     uint64_t main_base, main_bytes;
     uma_record_t *main_records;
