@@ -210,7 +210,8 @@ void uma_give_block(uma_arena_t *arena, void *address, arena_side_t by)
         uma_block_mistake(arena, UMA_FOREIGN_BLOCK, by, address);
         return;
     }
-    uma_tree_drop(&arena->pages->fingerprints, address, 1);
+    if (arena->pages->fingerprints)
+        uma_tree_drop(&arena->pages->fingerprints, address, 1);
     if (by == ARENA_ON_HOST &&
         uma_page_in_sets(segment, uma_page_of(segment, address), UMA_KERNELS)) {
         uma_mark_kernel_block(arena, segment, address);

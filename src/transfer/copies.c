@@ -24,11 +24,13 @@ arena_status_t uma_read_device_copy(const uma_segment_t *segment, const char *ad
 arena_status_t uma_send_promised_pages(uma_segment_t *segment)
 {
     const uma_arena_t *arena = segment->arena;
+    if (!arena->backend->move || !uma_in_sets(uma_whole_segment(segment), UMA_PROMISED))
+        return ARENA_OK;
     const arena_stream_t stream = arena->gpu->streams.own;
     arena_status_t status = ARENA_OK;
     UMA_EACH_EXTENT_IN (pages, segment, .any = UMA_PROMISED) {
         const uma_range_t range = uma_extent_range(pages);
-        if (!status && arena->backend->move)
+        if (!status)
             status = arena->backend->move(&segment->memory, &range, 1, ARENA_ON_DEVICE, stream,
                                           uma_traffic(arena, ARENA_ON_DEVICE));
     }
