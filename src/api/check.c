@@ -6,10 +6,11 @@
 #include "host/supply.h"
 #include "pages/holes.h"
 
-typedef struct totals {
+typedef struct inspection {
+    bool reads_records;
     size_t holes;
     size_t open_chunks;
-} totals_t;
+} inspection_t;
 
 /* Each returns what is wrong, or NULL, and says how many pages it has covered. */
 
@@ -48,7 +49,7 @@ static const char *check_pages_of(const uma_chunk_t *chunk, uma_segment_t *segme
 }
 
 static const char *check_host_page(uma_segment_t *segment, size_t index, size_t *pages,
-                                   totals_t *totals)
+                                   inspection_t *inspection)
 {
     uma_chunk_t *chunk = &segment->chunks[index];
     const char *problem = check_pages_of(chunk, segment, index);
@@ -71,7 +72,7 @@ static const char *check_host_page(uma_segment_t *segment, size_t index, size_t 
         if (uma_bit_is_set(taken, slot) !=
             (*uma_liveness_of(chunk, first + slot * uma_chunk_block_bytes(chunk)) >= UMA_LIVE))
             return "a block is both live and free";
-    totals->open_chunks += used < blocks;
+    inspection->open_chunks += used < blocks;
     return used && used == chunk->used ? NULL : "a page's count disagrees with its bitmap";
 }
 
@@ -127,7 +128,8 @@ static const char *check_kernel_page(uma_segment_t *segment, size_t index, size_
     return NULL;
 }
 
-static const char *check_page(uma_segment_t *segment, size_t index, size_t *pages, totals_t *totals)
+static const char *check_page(uma_segment_t *segment, size_t index, size_t *pages,
+                              inspection_t *inspection)
 {
     const bool host = uma_page_in_sets(segment, index, UMA_HOST_USED);
     const bool kernels = uma_page_in_sets(segment, index, UMA_KERNEL_USED);
@@ -140,13 +142,13 @@ static const char *check_page(uma_segment_t *segment, size_t index, size_t *page
     if (is_held)
         return uma_is_on_trip(segment->arena) ? NULL : "a page is held back after its trip";
     if (kernels || room)
-        return check_kernel_page(segment, index, pages);
-    if (uma_page_in_sets(segment, index, UMA_FETCHED) &&
+        return inspection->reads_records ? check_kernel_page(segment, index, pages) : NULL;
+    if (inspection->reads_records && uma_page_in_sets(segment, index, UMA_FETCHED) &&
         uma_kind(segment->gpu->records[index].state) != UMA_VACANT)
         return "a kernel has taken a page of the host's";
     if (host)
-        return check_host_page(segment, index, pages, totals);
-    totals->holes++;
+        return check_host_page(segment, index, pages, inspection);
+    inspection->holes++;
     return check_hole(segment, index, pages);
 }
 
@@ -183,32 +185,43 @@ static arena_status_t corrupt(const uma_arena_t *arena, const char *problem, con
                     arena->title, page, problem);
 }
 
-static arena_status_t check(uma_arena_t *arena)
+static arena_status_t check(uma_arena_t *arena, bool reads_records)
 {
     uma_drain_caches(arena);
     uma_return_idle_pages(arena);
     if (arena->mistake)
         return uma_fail(arena->mistake, "%s", arena->mistake_text);
-    totals_t totals = {0};
+    inspection_t inspection = {.reads_records = reads_records};
     UMA_EACH_SEGMENT (whole, arena) {
         for (size_t index = 0, pages = 1; index < whole.end; index += pages) {
             pages = 1;
-            const char *problem = check_page(whole.segment, index, &pages, &totals);
+            const char *problem = check_page(whole.segment, index, &pages, &inspection);
             if (problem)
                 return corrupt(arena, problem, uma_page_address(whole.segment, index));
         }
     }
-    if (count_listed_holes(arena, totals.holes) != totals.holes ||
-        count_open_chunks(arena, totals.open_chunks) != totals.open_chunks)
+    if (count_listed_holes(arena, inspection.holes) != inspection.holes ||
+        count_open_chunks(arena, inspection.open_chunks) != inspection.open_chunks)
         return corrupt(arena, "the lists of free memory disagree with the pages", arena->handle);
     return ARENA_OK;
+}
+
+/* Records that were fetched beside another thread's launch look like damage. So damage counts only
+ * if a second look finds it too, and that look skips records which kernels were changing. */
+static arena_status_t fetch_and_check(uma_arena_t *arena)
+{
+    UMA_TRY(uma_fetch_all(arena));
+    const arena_status_t status = check(arena, true);
+    if (status != ARENA_ERR_CORRUPT || !uma_kernels_may_run(arena))
+        return status;
+    bool is_snapshot = false;
+    UMA_TRY(uma_fetch_again(arena, &is_snapshot));
+    return check(arena, is_snapshot);
 }
 
 arena_status_t arena_check(arena_t *arena)
 {
     uma_call_t call;
-    arena_status_t status = uma_begin(&call, arena, __func__);
-    if (!status)
-        status = uma_fetch_all(call.arena);
-    return uma_end(&call, status ? status : check(call.arena));
+    const arena_status_t status = uma_begin(&call, arena, __func__);
+    return uma_end(&call, status ? status : fetch_and_check(call.arena));
 }

@@ -94,6 +94,34 @@ arena_status_t uma_fetch_all(uma_arena_t *arena)
     return uma_fetch_records(arena);
 }
 
+/* A kernel overwrites this value when it calls the allocator. It is not zero, so that settling
+ * still knows of the earlier calls. */
+static int age_entries(const uma_arena_t *arena)
+{
+    static const uint32_t earlier = ~(uint32_t)UMA_LAYOUT_VERSION;
+    const uma_kernels_t *kernels = &arena->gpu->kernels;
+    for (size_t i = 0; i < UMA_STRIPES; i++)
+        if (kernels->counters->stripes[i].entered)
+            UMA_TRY(uma_cuda.copy(&kernels->device->stripes[i].entered, &earlier, sizeof earlier,
+                                  UMA_UPLOAD, arena->gpu->streams.own));
+    return 0;
+}
+
+/* A kernel that was launched before the entries aged is waited for, and a later one shows. */
+arena_status_t uma_fetch_again(uma_arena_t *arena, bool *is_snapshot)
+{
+    *is_snapshot = true;
+    if (!device_is_authority(arena))
+        return ARENA_OK;
+    UMA_TRY(uma_finish_copies(arena, arena->gpu->streams.own,
+                              uma_cuda_status(age_entries(arena), fetching)));
+    UMA_TRY(uma_fetch_all(arena));
+    UMA_TRY(uma_fetch_news(arena));
+    for (size_t i = 0; i < UMA_STRIPES; i++)
+        *is_snapshot &= arena->gpu->kernels.counters->stripes[i].entered != UMA_LAYOUT_VERSION;
+    return ARENA_OK;
+}
+
 /* A kernel may have been launched with no hand-over. It sets `changed` in the mailbox when it first
  * changes a record. */
 bool uma_records_are_current(const uma_arena_t *arena)

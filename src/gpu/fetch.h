@@ -1,4 +1,4 @@
-/* Fetches what kernels have changed. That changes nothing on the device, so it can be repeated. */
+/* Fetches what kernels have changed. That loses nothing on the device, so it can be repeated. */
 #ifndef UMA_GPU_FETCH_H
 #define UMA_GPU_FETCH_H
 
@@ -15,8 +15,12 @@ bool uma_met_wrong_version(const uma_arena_t *arena);
  * UMA_FETCHED. */
 arena_status_t uma_fetch_records(uma_arena_t *arena);
 
-/* Waits for the kernels, and fetches both. */
+/* Waits for the kernels, and fetches both. Outside an exclusive call another thread may launch
+ * after the wait, and the records then come from different moments. */
 arena_status_t uma_fetch_all(uma_arena_t *arena);
+
+/* After uma_fetch_all: repeats it, and says whether the records all come from one moment. */
+arena_status_t uma_fetch_again(uma_arena_t *arena, bool *is_snapshot);
 
 /* Whether kernels cannot have changed a record since it was settled. */
 bool uma_records_are_current(const uma_arena_t *arena);

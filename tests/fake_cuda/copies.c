@@ -106,9 +106,19 @@ static cudaError_t copy(void *destination, const void *source, size_t bytes,
     return error;
 }
 
+static void (*_Atomic before_each_copy)(void);
+
+void fake_before_each_copy(void (*action)(void))
+{
+    before_each_copy = action;
+}
+
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
                             cudaStream_t stream)
 {
+    void (*const action)(void) = before_each_copy;
+    if (action)
+        action();
     return CUDA_CALL(copy(dst, src, count, kind, stream, false));
 }
 

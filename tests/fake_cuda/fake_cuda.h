@@ -110,6 +110,10 @@ cudaError_t fake_launch_copy(cudaStream_t stream, fake_kernel_t kernel, const vo
  * then goes on, and sees whatever was mapped meanwhile. */
 void fake_pause_kernel(void);
 
+/* Calls `action` at the start of each cudaMemcpyAsync, where another thread could act, until it is
+ * set to NULL. */
+void fake_before_each_copy(void (*action)(void));
+
 /* Sets a sticky error and drops all queued work. Called by a kernel, it does not return. */
 void fake_crash(cudaError_t error);
 

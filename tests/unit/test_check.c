@@ -4,6 +4,8 @@
 #include "errands.h"
 #include "gpu/state.h"
 #include "host/state.h"
+#include "interface.h"
+#include "model/stamp.h"
 #include "pages/holes.h"
 
 enum { PAGE = UMA_PAGE_BYTES, SMALL = 48, RUN_PAGES = 3 };
@@ -194,6 +196,75 @@ static void a_kernels_wild_write_is_caught_while_the_gpu_is_the_owner(void)
     arena_destroy(arena);
 }
 
+static struct {
+    char *blocks[4];
+    uint64_t random;
+} neighbour;
+
+static void launch_beside_the_check(void)
+{
+    for (size_t i = 0; i < LENGTH(neighbour.blocks); i++)
+        kernel_free(arena, neighbour.blocks[i]);
+    for (size_t i = 0; i < LENGTH(neighbour.blocks); i++)
+        neighbour.blocks[i] = kernel_alloc(arena, (1 + random_below(&neighbour.random, 5)) * PAGE);
+}
+
+static void start_launching(void)
+{
+    assert_ok(arena_to_device(arena, 0));
+    launch_beside_the_check();
+    fake_before_each_copy(launch_beside_the_check);
+}
+
+static void launches_beside_the_check_are_not_taken_for_damage(void)
+{
+    FILE *nowhere = fopen("/dev/null", "w");
+    assert_non_null(nowhere);
+    place_new(ARENA_ON_HOST, SMALL);
+    for (size_t trip = 0; trip < 40; trip++) {
+        start_launching();
+        assert_ok(arena_check(arena));
+        assert_ok(arena_report(arena, nowhere));
+        assert_ok(arena_draw(arena, nowhere));
+        fake_before_each_copy(NULL);
+        assert_ok(arena_to_host(arena, 0));
+        assert_ok(arena_check(arena));
+    }
+    assert_int_equal(stats_of(arena).kernel_live_blocks, LENGTH(neighbour.blocks));
+    arena_destroy(arena);
+    fclose(nowhere);
+}
+
+static void damage_to_the_hosts_page_is_caught_beside_launches(void)
+{
+    const place_t run = place_new(ARENA_ON_HOST, RUN_PAGES * PAGE);
+    start_launching();
+    EXPECT_CAUGHT(run.unit->pages, 0, run.address, "a run's length is wrong");
+    fake_before_each_copy(NULL);
+    arena_destroy(arena);
+}
+
+/* The second look writes to the GPU, and must leave the kernels' work to be settled. */
+static void a_second_look_that_fails_anywhere_loses_nothing(void)
+{
+    const place_t run = place_new(ARENA_ON_HOST, RUN_PAGES * PAGE);
+    bool has_failed = true;
+    for (size_t trips = 1; has_failed; trips++) {
+        assert_ok(arena_to_device(arena, 0));
+        kernel_alloc(arena, SMALL);
+        run.unit->pages = 0;
+        fake_fail_nth(FAKE_CUDA_CALLS, trips);
+        const arena_status_t status = arena_check(arena);
+        has_failed = fake_stop_failing() != NULL;
+        assert_int_not_equal(status, ARENA_OK);
+        assert_true(has_failed || status == ARENA_ERR_CORRUPT);
+        run.unit->pages = RUN_PAGES;
+        assert_ok(arena_to_host(arena, 0));
+        assert_int_equal(stats_of(arena).kernel_live_blocks, trips);
+    }
+    arena_destroy(arena);
+}
+
 static void a_check_that_cannot_look_does_not_pass(void)
 {
     assert_status(arena_check(NULL), ARENA_ERR_INVALID);
@@ -215,6 +286,9 @@ int main(void)
         ON_GPU_BACKENDS(damage_to_a_kernels_small_page_is_caught),
         ON_GPU_BACKENDS(damage_to_a_kernels_run_is_caught),
         ON_GPU_BACKENDS(a_kernels_wild_write_is_caught_while_the_gpu_is_the_owner),
+        ON_GPU_BACKENDS(launches_beside_the_check_are_not_taken_for_damage),
+        ON_GPU_BACKENDS(damage_to_the_hosts_page_is_caught_beside_launches),
+        ON_GPU_BACKENDS(a_second_look_that_fails_anywhere_loses_nothing),
         TEST_ON(a_check_that_cannot_look_does_not_pass, HOPPER, MIRROR),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -75,9 +75,7 @@ static void ask_or_hint(user_t *user, char *block, size_t size)
         assert_ok(arena_stats(user->arena, &stats));
         break;
     case 4:
-        /* Beside another thread's launch, arena_check can wrongly report corruption. */
-        if (arena_owner(user->arena) == ARENA_ON_HOST)
-            assert_ok(arena_check(user->arena));
+        assert_ok(arena_check(user->arena));
         break;
     case 5:
         assert_ok(arena_promise(user->arena, block, ARENA_NO_PROMISE));

@@ -124,9 +124,9 @@ typedef enum uma_seal_flag {
 
 /* What every call reads. Each stripe has a copy, as one cache line is too slow for a whole GPU. */
 typedef struct uma_stripe {
-    uint32_t layout;  /* the library's UMA_LAYOUT_VERSION */
-    uint32_t entered; /* the same, once a kernel has called the allocator since the last settling */
-    uint64_t *directory;      /* see rows.h */
+    uint32_t layout;     /* the library's UMA_LAYOUT_VERSION */
+    uint32_t entered;    /* a kernel that calls the allocator stores the same, and settling zero */
+    uint64_t *directory; /* see rows.h */
     uint32_t directory_shift; /* each class has 2 to this power of entries */
     uint32_t stripe_mask;
     uint32_t seal_flags;
