@@ -11,7 +11,7 @@ static arena_status_t acquire(uma_memory_t *memory)
         return uma_cuda_status(uma_cuda.pin_for_kernels(memory->base, memory->bytes, &on_device),
                                "pinning a segment");
     if (memory->is_awaited && memory->gpu->virtual_host_memory &&
-        !uma_map_virtual_memory(&memory->awaited, memory->bytes, memory->gpu, ARENA_ON_HOST)) {
+        !uma_map_virtual_memory(&memory->awaited, memory->bytes, memory->gpu)) {
         memory->base = memory->awaited.address;
         return ARENA_OK;
     }

@@ -32,14 +32,13 @@ int uma_mapping_granularity(int device, size_t *bytes)
     return error;
 }
 
-int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu,
-                           arena_side_t side)
+int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu)
 {
     size_t granularity = 0;
     UMA_TRY(uma_mapping_granularity(gpu->device, &granularity));
     uma_virtual_memory_t made = {.bytes = uma_round_up(bytes, granularity)};
     UMA_TRY(uma_driver.reserve(&made.address, made.bytes, granularity));
-    int error = uma_back_virtual_memory(&made, gpu, side);
+    int error = uma_back_virtual_memory(&made, gpu, ARENA_ON_HOST);
     if (error)
         uma_driver.unreserve(made.address, made.bytes);
     else

@@ -14,13 +14,13 @@ typedef struct uma_virtual_memory {
 /* The driver's, but no less than a segment's alignment. Gives a CUDA error. */
 int uma_mapping_granularity(int device, size_t *bytes);
 
-/* On the GPU, or on the host and reachable from both. Gives a CUDA error. */
-int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu,
-                           arena_side_t side);
-
-/* The same for addresses that are reserved already. */
+/* Gives reserved addresses memory: on the GPU, or on the host and reachable from both. Gives a CUDA
+ * error. */
 int uma_back_virtual_memory(const uma_virtual_memory_t *memory, const uma_gpu_t *gpu,
                             arena_side_t side);
+
+/* Reserves addresses, and backs them on the host. Gives a CUDA error. */
+int uma_map_virtual_memory(uma_virtual_memory_t *memory, size_t bytes, const uma_gpu_t *gpu);
 
 /* It belongs to the process, and so needs this even after a device reset. */
 void uma_unmap_virtual_memory(const uma_virtual_memory_t *memory);

@@ -1,8 +1,10 @@
 /* What the kernels' tickets lead to: the warps' batches, and the directory of rows. */
 #include "grid.h"
 
+#include "core/page_sets.h"
 #include "core/registry.h"
 #include "gpu/image.h"
+#include "gpu/table_memory.h"
 
 enum { SEARCHERS = 8 * WARP_LANES, RESULTS = 64 };
 
@@ -165,6 +167,16 @@ static void a_class_that_fills_most_of_a_large_room_keeps_its_pages(void)
     close_grid(grid);
 }
 
+/* What large tables leave unused of their first and last tracts. */
+static size_t spare_table_bytes(const uma_arena_t *arena)
+{
+    size_t spare = 0;
+    UMA_EACH_SEGMENT (whole, arena)
+        spare += uma_held_table_bytes(whole.segment) - whole.segment->gpu->span.table_bytes;
+    assert_in_range(spare, 0, 2 * UMA_HUGE_PAGE_BYTES);
+    return spare;
+}
+
 /* By small steps, which leave the most outgrown directories behind. */
 static void tables_stay_under_a_fiftieth_of_a_growing_arena(void)
 {
@@ -173,7 +185,8 @@ static void tables_stay_under_a_fiftieth_of_a_growing_arena(void)
         for (size_t pages = 512; pages < 20000; pages += pages / 8 * eighths) {
             assert_ok(arena_reserve(grid->arena, pages * PAGE));
             assert_ok(arena_to_device(grid->arena, 0));
-            assert_in_range(uma_table_bytes(uma_find_arena(grid->arena, __func__)), 1,
+            const uma_arena_t *arena = uma_find_arena(grid->arena, __func__);
+            assert_in_range(uma_table_bytes(arena) - spare_table_bytes(arena), 1,
                             stats_of(grid).committed_bytes / 50);
             assert_ok(arena_to_host(grid->arena, 0));
         }

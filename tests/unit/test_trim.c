@@ -1,7 +1,9 @@
 /* What a trim gives back on the GPU, what it keeps there, and how the rest is had again. */
 #include "batch.h"
+#include "core/registry.h"
 #include "errands.h"
 #include "followed.h"
+#include "gpu/image.h"
 #include "resources.h"
 
 enum { PAGE = UMA_PAGE_BYTES, TRACT = UMA_HUGE_PAGE_BYTES, ROOM = 2 << 20 };
@@ -325,6 +327,59 @@ static void a_late_segment_joins_and_is_trimmed(void)
     end_batch(survivors);
 }
 
+/* ---- Large segments' tables ---- */
+
+static size_t table_bytes(arena_t *arena)
+{
+    return uma_table_bytes(uma_find_arena(arena, __func__));
+}
+
+/* Each block has a segment of its own, whose tables take two thirds of a tract. */
+static void large_tables_share_tracts_that_go_with_their_last_user(void)
+{
+    start_lean_machine();
+    arena_t *arena = create_arena(&(arena_options_t){.flags = ARENA_UNTRACKED});
+    const size_t tables = table_bytes(arena), held = held_on_gpu();
+    char *blocks[3];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = block_from(ARENA_ON_HOST, arena, 150 * MIB);
+    assert_in_range(table_bytes(arena) - tables, 2 * TRACT - LENGTH(blocks), 2 * TRACT);
+
+    static const size_t tracts_left[] = {2, 1, 0};
+    for (size_t i = 0; i < LENGTH(blocks); i++) {
+        assert_ok(arena_to_device(arena, 0));
+        kernel_free(arena, blocks[i]);
+        assert_ok(arena_to_host(arena, 0));
+        assert_ok(arena_trim(arena));
+        assert_int_equal(table_bytes(arena) - tables, tracts_left[i] * TRACT);
+    }
+    assert_true(held_on_gpu() <= held);
+    arena_destroy(arena);
+}
+
+static void large_tables_that_fail_half_way_leave_nothing(void)
+{
+    static const char *const calls[] = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
+    start_lean_machine();
+    arena_destroy(create_arena(NULL));
+    const fake_resources_t before = held_resources();
+    for (size_t call = 0; call < LENGTH(calls); call++) {
+        size_t failures = 0;
+        for (bool has_failed = true; has_failed; failures += has_failed) {
+            arena_t *arena = create_arena(&(arena_options_t){.flags = ARENA_UNTRACKED});
+            block_from(ARENA_ON_HOST, arena, 150 * MIB);
+            fake_fail_call(calls[call], failures + 1, cudaErrorUnknown);
+            const bool is_refused = !arena_alloc(arena, 400 * MIB);
+            has_failed = fake_stop_failing() != NULL;
+            assert_int_equal(is_refused, has_failed);
+            assert_ok(arena_check(arena));
+            arena_destroy(arena);
+            assert_resources_are(&before);
+        }
+        assert_true(failures >= 2);
+    }
+}
+
 #define MIRROR_TEST(body) TEST_ON(body, HOPPER, MIRROR)
 
 int main(void)
@@ -345,6 +400,8 @@ int main(void)
         MIRROR_TEST(new_scratch_gets_the_memory_or_is_refused),
         MIRROR_TEST(a_copy_may_reach_into_trimmed_pages),
         MIRROR_TEST(a_trimmed_segment_regrows),
+        MIRROR_TEST(large_tables_share_tracts_that_go_with_their_last_user),
+        TEST_ON(large_tables_that_fail_half_way_leave_nothing, HOPPER, MANAGED),
         MIRROR_TEST(a_late_segment_joins_and_is_trimmed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
