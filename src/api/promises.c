@@ -37,7 +37,7 @@ static uint32_t slot_of(const char *block, size_t bytes)
     return slot;
 }
 
-static arena_status_t copy_note(const uma_arena_t *arena, uint32_t *to, const uint32_t *from,
+static arena_status_t copy_note(const uma_arena_t *arena, uint8_t *to, const uint8_t *from,
                                 uma_direction_t direction)
 {
     const arena_stream_t stream = arena->gpu->streams.own;
@@ -54,20 +54,14 @@ static arena_status_t end_outdated_promise(uma_arena_t *arena, const char *block
 {
     if (!uma_has_gpu(arena) || uma_records_are_current(arena))
         return ARENA_OK;
-    const uint32_t slot = slot_of(block, found->bytes), bit = 1u << slot;
+    const uint32_t slot = slot_of(block, found->bytes);
     const size_t page = uma_page_of(found->segment, block - slot * found->bytes);
-    uint32_t *note = &found->segment->gpu->span.records[page].renewed, renewed = 0;
+    uint8_t *note = (uint8_t *)&found->segment->gpu->span.records[page].renewed + slot, renewed = 0;
     UMA_TRY(copy_note(arena, &renewed, note, UMA_DOWNLOAD));
-    if (!(renewed & bit))
+    if (!renewed)
         return ARENA_OK;
-    /* A slab's blocks share the word, and a running kernel's note about another would be lost. */
-    if (found->bytes % UMA_PAGE_BYTES) {
-        UMA_TRY(uma_wait_for_kernels(arena));
-        UMA_TRY(copy_note(arena, &renewed, note, UMA_DOWNLOAD));
-    }
     uma_end_promise(arena, block, found->bytes);
-    renewed &= ~bit;
-    return copy_note(arena, note, &renewed, UMA_UPLOAD);
+    return copy_note(arena, note, &(const uint8_t){0}, UMA_UPLOAD);
 }
 
 static arena_status_t make_promise(uma_arena_t *arena, const char *block, const uma_found_t *found,

@@ -20,11 +20,13 @@ static void clear_record(uma_record_t *record)
         *record = blank;
 }
 
-/* Ends the promises on those blocks of a slab that have a bit in `slots`. */
-static void end_promises(uma_arena_t *arena, const char *first, size_t bytes, uint32_t slots)
+/* Ends the promises on a slab's renewed blocks, and on those that have a bit in `freed`. */
+static void end_promises(uma_arena_t *arena, uma_extent_t slab, size_t bytes, uint32_t freed)
 {
-    for (; slots; slots &= slots - 1)
-        uma_end_promise(arena, first + (size_t)__builtin_ctz(slots) * bytes, bytes);
+    const uint64_t renewed = slab.segment->gpu->records[slab.first].renewed;
+    for (uint32_t slot = 0; slot < uma_extent_bytes(slab) / bytes; slot++)
+        if (renewed & uma_renewal_of(slot) || freed >> slot & 1)
+            uma_end_promise(arena, uma_extent_address(slab) + slot * bytes, bytes);
 }
 
 /* A page that is not the kernels', where they may have freed or resized the host's blocks. */
@@ -33,11 +35,8 @@ static void apply_kernel_marks(uma_arena_t *arena, uma_segment_t *segment, size_
     enum { BATCH = 256 };
     uma_record_t *record = &segment->gpu->records[page];
     const uma_chunk_t *chunk = &segment->chunks[page];
-    if (record->renewed && chunk->role >= UMA_SLAB_PAGE && !chunk->place) {
-        const size_t bytes = uma_chunk_block_bytes(chunk),
-                     slots = ((size_t)chunk->pages << UMA_PAGE_SHIFT) / bytes;
-        end_promises(arena, uma_chunk_address(chunk), bytes, record->renewed & ((1u << slots) - 1));
-    }
+    if (record->renewed && chunk->role >= UMA_SLAB_PAGE && !chunk->place)
+        end_promises(arena, uma_chunk_pages(chunk), uma_chunk_block_bytes(chunk), 0);
     void *blocks[BATCH + 32];
     size_t count = 0;
     for (size_t word = 0; word < UMA_PAGE_WORDS; word++) {
@@ -123,8 +122,7 @@ static void review_slab(uma_arena_t *arena, uma_extent_t slab)
     const uma_record_t *record = &slab.segment->gpu->records[slab.first];
     const uint32_t slab_class = uma_state_slab_class(record->state),
                    blocks = uma_slab_blocks(slab_class);
-    end_promises(arena, uma_extent_address(slab), uma_slab_block_bytes(slab_class),
-                 (record->renewed | ~record->bits[0]) & ((1u << blocks) - 1));
+    end_promises(arena, slab, uma_slab_block_bytes(slab_class), ~record->bits[0]);
     if (!uma_claims(record->state)) {
         arena->gpu->kernels.slabs.available[slab_class] -= blocks;
         vacate(slab);

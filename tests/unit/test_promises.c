@@ -215,6 +215,48 @@ static void a_promise_renewed_after_a_kernels_resize_holds(void)
     check_and_destroy(arena);
 }
 
+static struct {
+    batch_t *batch;
+    size_t copies_to_go;
+} neighbour;
+
+static void resize_the_neighbour_in_time(void)
+{
+    if (--neighbour.copies_to_go)
+        return;
+    in_kernel(neighbour.batch, RESIZE);
+    in_kernel(neighbour.batch, RESTAMP);
+}
+
+/* Another thread launches at each point of the call in turn. */
+static void a_promise_does_not_hide_a_resize_elsewhere_in_its_slab(void)
+{
+    enum { SIZE = 40 * KIB };
+    size_t point = 0;
+    do {
+        arena_t *arena = plain_arena();
+        for (size_t i = 0; i < UMA_BLOCKS_BEFORE_SLABS; i++)
+            block_from(ARENA_ON_HOST, arena, SIZE);
+        batch_t *own = new_run(arena, ARENA_ON_HOST, SIZE, ARENA_NO_PROMISE);
+        neighbour.batch = new_run(arena, ARENA_ON_HOST, SIZE, ARENA_KERNELS_ONLY_READ);
+        assert_int_equal(llabs((char *)own->blocks[0] - (char *)neighbour.batch->blocks[0]), SIZE);
+        own->new_size = neighbour.batch->new_size = SIZE - 1;
+        assert_ok(arena_to_device(arena, 0));
+        in_kernel(own, RESIZE);
+
+        neighbour.copies_to_go = ++point;
+        fake_before_each_copy(resize_the_neighbour_in_time);
+        assert_ok(arena_promise(arena, own->blocks[0], ARENA_KERNELS_ONLY_READ));
+        fake_before_each_copy(NULL);
+        assert_ok(arena_to_host(arena, 0));
+        on_host(neighbour.batch, VERIFY);
+        free(own);
+        free(neighbour.batch);
+        check_and_destroy(arena);
+    } while (neighbour.copies_to_go != 1);
+    assert_true(point > 2);
+}
+
 static void a_promise_dropped_on_the_gpu_ends_at_once(void)
 {
     arena_t *arena = create_arena(NULL);
@@ -455,6 +497,7 @@ int main(void)
         ON_MIRROR(reset_ends_every_promise),
         ON_MIRROR(a_promise_made_on_the_gpu_starts_with_the_next_trip),
         ON_MIRROR(a_promise_renewed_after_a_kernels_resize_holds),
+        ON_MIRROR(a_promise_does_not_hide_a_resize_elsewhere_in_its_slab),
         ON_MIRROR(a_promise_dropped_on_the_gpu_ends_at_once),
         ON_MIRROR(what_the_host_writes_into_a_read_only_block_comes_back),
         ON_EACH_BACKEND(only_a_live_block_takes_a_promise),

@@ -32,13 +32,18 @@ enum {
  * has freed. On any other page all are clear. */
 typedef struct uma_record {
     uint64_t state;
-    /* A bit for the run, or each block of the slab, that was allocated or resized since the last
-     * settling. The host then ends its promise. */
-    uint32_t renewed;
-    uint32_t unused;
+    /* A byte for the run, or for each block of the slab. It is odd if the block was allocated or
+     * resized since the last settling, and the host then ends its promise. With bits, the host
+     * could not clear one block's while kernels set another's. */
+    uint64_t renewed;
     uint32_t bits[UMA_PAGE_WORDS];
     uint64_t padding[2];
 } uma_record_t;
+
+UMA_SHARED_FUNCTION uint64_t uma_renewal_of(uint32_t slot)
+{
+    return (uint64_t)1 << 8 * slot;
+}
 
 /* One group's part of every set. A leaf has a bit for each of 64 pages, a branch for each leaf. */
 typedef struct uma_summary {

@@ -17,7 +17,7 @@ UMA_K_FAST void uma_k_renew(uma_heap_t *heap, const char *block)
         slot = uma_slot_in_slab(state, (uint32_t)(uintptr_t)block % UMA_PAGE_BYTES);
         page -= uma_place_in_slab(state);
     }
-    uma_k_or32(&uma_k_record(heap, page)->renewed, 1u << slot);
+    uma_k_or64(&uma_k_record(heap, page)->renewed, uma_renewal_of(slot));
     uma_k_note_changed(heap, page, page + 1);
 }
 

@@ -96,7 +96,7 @@ UMA_K_SLOW char *uma_k_complete_run(uma_heap_t *heap, uint32_t first, uint32_t e
 {
     uma_record_t *record = uma_k_record(heap, first);
     uma_k_acquire();
-    uma_k_store32(&record->renewed, 1);
+    uma_k_store64(&record->renewed, uma_renewal_of(0));
     uma_k_or64(&record->state, uma_run_state(end - first));
     uma_k_note_changed(heap, first, end);
     UMA_ROLLED

@@ -85,7 +85,7 @@ UMA_K_FAST void uma_k_create_slab(uma_heap_t *heap, uint32_t slab_class, uint32_
     for (uint32_t place = 1; place < pages; place++)
         uma_k_add64(&record[place].state,
                     uma_slab_state(slab_class, place) - uma_state_of_kind(UMA_TAIL));
-    uma_k_store32(&record->renewed, ~0u);
+    uma_k_store64(&record->renewed, ~(uint64_t)0);
     uma_k_or32(&record->bits[0], (1u << taken) - 1);
     uma_k_release();
     uma_k_add64(&record->state, uma_slab_state(slab_class, 0) + taken - uma_run_state(pages));
@@ -137,7 +137,7 @@ UMA_K_SLOW uint64_t uma_k_look_for_slab(uma_heap_t *heap, uint32_t slab_class)
         if (++tries == UMA_K_ROUNDS)
             return UMA_K_DRAW_AGAIN;
     uma_k_acquire();
-    uma_k_or32(&record->renewed, 1u << slot);
+    uma_k_or64(&record->renewed, uma_renewal_of(slot));
     uma_k_note_changed(heap, page, page + 1);
     return address + slot * uma_slab_block_bytes(slab_class);
 }
