@@ -201,6 +201,42 @@ GPU_TEST(a_promise_ends_when_a_kernel_frees_the_block, EVERYWHERE)
         require(has_stamp(blocks[i], size, i));
 }
 
+__global__ static void resize_and_stamp(arena_t *arena, void **blocks, size_t size)
+{
+    void *block = blocks[blockIdx.x];
+    kernel_require(arena_realloc(arena, block, size) == block);
+    stamp(block, size, blockIdx.x + 1);
+}
+
+/* Most of these blocks share slabs, where the host clears one byte of a word that kernels set. */
+GPU_TEST(a_promise_made_after_a_resize_holds_for_its_block_alone, EVERYWHERE)
+{
+    enum { BLOCKS = 16, PROMISED = 10 };
+    const size_t size = 40 * KIB;
+    arena_t *arena = new_arena(2 * MIB, ARENA_UNTRACKED);
+    void **table = new_array<void *>(arena, BLOCKS), *blocks[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++) {
+        table[i] = blocks[i] = new_array<char>(arena, size);
+        assert_ok(arena_promise(arena, blocks[i], ARENA_KERNELS_ONLY_READ));
+    }
+    assert_ok(arena_to_device(arena, 0));
+    resize_and_stamp<<<BLOCKS, 1>>>(arena, table, size - 1);
+    require(cudaDeviceSynchronize() == cudaSuccess);
+    for (int i = 0; i < PROMISED; i++)
+        assert_ok(arena_promise(arena, blocks[i], ARENA_KERNELS_ONLY_READ));
+    assert_ok(arena_to_host(arena, 0));
+    for (int i = 0; i < BLOCKS; i++)
+        require(has_stamp(blocks[i], size - 1, i + 1));
+
+    const arena_stats_t before = stats_of(arena);
+    assert_ok(arena_to_device(arena, 0));
+    assert_ok(arena_to_host(arena, 0));
+    const size_t sent = stats_of(arena).bytes_to_device - before.bytes_to_device,
+                 fetched = stats_of(arena).bytes_to_host - before.bytes_to_host;
+    if (arena_backend(arena) == ARENA_MIRROR)
+        assert_in_range(sent - fetched, PROMISED * size, BLOCKS * size);
+}
+
 GPU_TEST(trim_and_refill_lose_nothing, EVERYWHERE)
 {
     const size_t size = 4 * MIB;

@@ -250,6 +250,7 @@ static void a_promise_does_not_hide_a_resize_elsewhere_in_its_slab(void)
         fake_before_each_copy(NULL);
         assert_ok(arena_to_host(arena, 0));
         on_host(neighbour.batch, VERIFY);
+        assert_int_equal(uma_promise_of(own->blocks[0]), ARENA_KERNELS_ONLY_READ);
         free(own);
         free(neighbour.batch);
         check_and_destroy(arena);
