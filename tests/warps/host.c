@@ -16,6 +16,9 @@
 
 enum { PAUSE_NS = 100 * 1000, FROZEN_PAUSE_NS = 10 * 1000 * 1000, MOST_STEPS_BEFORE_PAUSE = 4096 };
 
+/* More than a lane takes to look for the host's answer before it waits again. */
+enum { STEPS_BETWEEN_WAITS = 8 };
+
 /* One launch runs at a time. Like a GPU's, the clock is never 0 and does not fit in 32 bits. */
 static _Atomic uint64_t clock_ns = (uint64_t)1 << 40;
 
@@ -31,10 +34,18 @@ uint64_t warps_now(void)
     return LOAD(clock_ns);
 }
 
+void warps_set_asking(launch_t *launch, lane_t *lane, unsigned steps)
+{
+    if (!steps != !lane->asking_steps)
+        ADD(launch->asking_lanes, steps ? 1 : ~0u);
+    lane->asking_steps = steps;
+}
+
 void warps_wait_for_host(const char *site)
 {
     worker_t *worker = warps_arrive_at(site);
     const uint64_t start = warps_now();
+    warps_set_asking(worker->launch, worker->lane, STEPS_BETWEEN_WAITS);
     STORE(worker->launch->host_wanted, true);
     while (warps_now() == start)
         warps_step_aside(worker);

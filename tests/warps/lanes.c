@@ -64,9 +64,11 @@ worker_t *warps_arrive_at(const char *site)
     worker->lane->site = site;
     /* A busy machine may keep the host for any time, and the lanes that poll meanwhile do not hang.
      */
-    const launch_t *launch = worker->launch;
+    launch_t *launch = worker->launch;
+    if (worker->lane->asking_steps)
+        warps_set_asking(launch, worker->lane, worker->lane->asking_steps - 1);
     worker->lane->steps += launch->options.host_is_frozen ||
-                           !atomic_load_explicit(&launch->host_wanted, memory_order_relaxed);
+                           !atomic_load_explicit(&launch->asking_lanes, memory_order_relaxed);
     if (worker->lane->steps > launch->options.max_steps)
         warps_fail(worker, "hang: a thread has taken more than max_steps");
     return worker;

@@ -22,6 +22,7 @@ static void run_threads(void)
     lane_t *lane = worker->lane;
     while (!worker->closing) {
         worker->launch->kernel(lane->thread, worker->launch->context);
+        warps_set_asking(worker->launch, lane, 0);
         worker->warp->runnable &= ~(1u << warps_lane());
         fiber_switch(&lane->fiber, &worker->scheduler);
     }

@@ -19,6 +19,7 @@ typedef struct {
     fiber_t fiber;
     bool started;
     size_t thread, steps;
+    unsigned asking_steps; /* left until it no longer counts as asking the host */
     const char *site;
     /* Of the collective that it waits at. */
     warps_vote_t kind;
@@ -50,7 +51,7 @@ typedef struct {
     atomic_size_t next_thread;
     atomic_bool abandoned;
     atomic_bool host_wanted; /* see host.c */
-    atomic_uint stopped_workers, ended_workers;
+    atomic_uint asking_lanes, stopped_workers, ended_workers;
 } launch_t;
 
 /* An OS thread and the warps resident on it. */
@@ -68,6 +69,9 @@ typedef struct {
 } worker_t;
 
 extern _Thread_local worker_t *warps_worker;
+
+/* A lane counts as asking the host for so many more of its steps, or no longer if they are 0. */
+void warps_set_asking(launch_t *launch, lane_t *lane, unsigned steps);
 
 /* The lowest of the lanes from `first` on, or WARP_LANES. */
 static inline uint32_t next_lane(uint32_t lanes, uint32_t first)

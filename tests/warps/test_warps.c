@@ -243,6 +243,39 @@ static void spinning_on_a_lane_hangs_only_in_lock_step(void)
     assert_aborts(take_a_lock, true, "hang");
 }
 
+/* Like growth.h: one lane asks the host, and another warp polls for the end of that. */
+static void poll_while_another_asks(size_t thread, void *context)
+{
+    trial_t *trial = context;
+    for (size_t looks = 0; thread == 0 && looks < 2000; looks++) {
+        uma_k_load64(&trial->flag);
+        uma_k_load64(&trial->flag);
+        warps_wait_for_host(WARPS_SITE);
+    }
+    if (thread == 0)
+        uma_k_store64(&trial->flag, 1);
+    while (thread == 32 && !uma_k_load64(&trial->flag))
+        uma_k_pause();
+}
+
+static void poll_after_the_host_has_answered(size_t thread, void *context)
+{
+    trial_t *trial = context;
+    if (thread % 32 == 0)
+        warps_wait_for_host(WARPS_SITE);
+    while (thread == 32 && !uma_k_load64(&trial->flag))
+        uma_k_pause();
+}
+
+static void a_slow_host_is_no_hang_but_hides_none(void)
+{
+    trial_t trial = {.options = {.threads = 64, .max_steps = 50000},
+                     .kernel = poll_while_another_asks};
+    run_trial(&trial);
+    assert_int_equal(trial.flag, 1);
+    assert_aborts(poll_after_the_host_has_answered, false, "hang");
+}
+
 /* Neither the early fences nor the waits for the host may make up for the missing fences. */
 static void pass_a_message(size_t thread, void *context)
 {
@@ -361,6 +394,7 @@ int main(void)
         TEST(only_waiting_moves_the_clock_and_it_stops_every_warp),
         TEST(wrong_masks_abort),
         TEST(spinning_on_a_lane_hangs_only_in_lock_step),
+        TEST(a_slow_host_is_no_hang_but_hides_none),
         TEST(thread_sanitizer_reports_a_missing_fence),
         TEST(a_fault_in_a_lane_is_error_700),
         TEST(a_waiting_lane_gets_memory_from_a_host_thread),
