@@ -319,7 +319,11 @@ SLOW_PATH void release(const arena_t *handle, void *block)
 {
     if (!block)
         return;
+    const uma_cache_t *former = uma_this_thread()->latest;
     uma_cache_t *cache = uma_find_cache(handle);
+    /* A thread that uses several arenas comes here at each change, with nothing rare to do. */
+    if (cache && cache != former && uma_quick_give(UMA_BY_NAME, handle, block))
+        return;
     if (!cache || !give_to_cache(cache, block))
         release_under_lock(handle, block);
 }
