@@ -174,8 +174,8 @@ UMA_K_FAST uint32_t uma_k_draw_run(uma_heap_t *heap, uint32_t pages)
  * pages. */
 UMA_K_FAST uint32_t uma_k_probe_for_run(uma_heap_t *heap, uint32_t pages, uint32_t lost)
 {
-    UMA_ROLLED for (uint32_t window = 2; window < lost / pages; window *= 2)
-    {
+    UMA_ROLLED
+    for (uint32_t window = 2; window < lost / pages; window *= 2) {
         uint32_t fraction = uma_k_random(uma_k_lane());
         const uint32_t end = lost - pages * (1 + uma_k_choose(&fraction, window));
         if (uma_k_all_are_listed_free(heap, end - pages, end))

@@ -193,6 +193,19 @@ UMA_K_SLOW char *uma_k_take_large(uma_heap_t *heap, size_t bytes)
     }
 }
 
+/* For a slab that has ended. Its pages are still this lane's, so no new slab can be listed in its
+ * place meanwhile. A call to uma_k_remove_stale would take a kernel that frees past 32 registers,
+ * the most with which a multiprocessor holds all its threads. */
+UMA_K_FAST uint64_t uma_k_unlist_slab(uma_heap_t *heap, uint32_t slab_class, uint32_t first)
+{
+    uma_k_begin_set_update(heap);
+    UMA_FORGET(first);
+    uma_k_unlist(heap, UMA_CLASSES + slab_class, first, uma_k_bit64(first));
+    uma_k_end_set_update(heap);
+    UMA_FORGET(first);
+    return (uint64_t)(first + uma_slab_pages(slab_class)) << 32 | first;
+}
+
 /* Frees a block. If that ends its slab, returns the slab's first page in the low half and its end
  * in the high half. An empty slab stays if lanes that have been counted are still looking for one.
  * Should they find another, it stays until its next free or the next settling. */
@@ -222,8 +235,7 @@ UMA_K_SLOW uint64_t uma_k_give_to_slab(uma_heap_t *heap, uint64_t state, uint64_
             seen = uma_k_cas64(&record->state, expected, uma_state_of_kind(UMA_TAIL));
             if (seen == expected) {
                 uma_k_acquire();
-                uma_k_remove_stale(heap, UMA_CLASSES + slab_class, first);
-                return (uint64_t)(first + uma_slab_pages(slab_class)) << 32 | first;
+                return uma_k_unlist_slab(heap, slab_class, first);
             }
         }
         uma_k_add32(&heap->slabs.available[slab_class], blocks);
