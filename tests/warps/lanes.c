@@ -157,6 +157,7 @@ static void complete(warp_t *warp, warps_vote_t kind, uint32_t lanes)
     for (uint32_t i = next_lane(lanes, 0); i < WARP_LANES; i = next_lane(lanes, i + 1)) {
         lane_t *lane = &warp->lanes[i];
         lane->result = kind == WARPS_SHUFFLE ? warp->lanes[lane->from_lane].value : common;
+        lane->last_turn = warp->turns;
         lane->ordered_after |= kind == WARPS_CONVERGE ? lanes : 0;
     }
     for (uint32_t unmatched = kind == WARPS_MATCH ? lanes : 0; unmatched;) {

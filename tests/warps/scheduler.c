@@ -51,6 +51,7 @@ static bool start_warp(worker_t *worker, warp_t *warp)
         lane->started = true;
         lane->thread = first + i;
         lane->steps = 0;
+        lane->last_turn = 0;
         lane->site = "the kernel's start";
         warp->runnable |= 1u << i;
     }
@@ -63,17 +64,35 @@ static uint32_t random_lane(worker_t *worker, uint32_t lanes)
     return later < WARP_LANES ? later : next_lane(lanes, 0);
 }
 
+/* The GPU keeps a stack of branches, so the one that was left last goes on first. */
+static uint32_t innermost_branch(const warp_t *warp)
+{
+    uint32_t lanes = 0;
+    uint64_t latest = 0;
+    for (uint32_t i = next_lane(warp->runnable, 0); i < WARP_LANES;
+         i = next_lane(warp->runnable, i + 1)) {
+        if (warp->lanes[i].last_turn > latest) {
+            latest = warp->lanes[i].last_turn;
+            lanes = 0;
+        }
+        lanes |= (uint32_t)(warp->lanes[i].last_turn == latest) << i;
+    }
+    return lanes;
+}
+
 /* The lanes of a branch take one step each. Where they part, the warp follows one side. */
 static uint32_t next_in_lock_step(worker_t *worker, warp_t *warp)
 {
     if (!(warp->turn & warp->runnable)) {
         const uint32_t going_on = warp->branch & warp->runnable;
-        const uint32_t choice = going_on ? going_on : warp->runnable;
+        const uint32_t choice = going_on ? going_on : innermost_branch(warp);
         const char *site = warp->lanes[random_lane(worker, choice)].site;
         warp->branch = warp->turn = warps_lanes_at(warp, choice, site);
+        warp->turns++;
     }
     const uint32_t lane = random_lane(worker, warp->turn & warp->runnable);
     warp->turn &= ~(1u << lane);
+    warp->lanes[lane].last_turn = warp->turns;
     return lane;
 }
 

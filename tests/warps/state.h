@@ -19,6 +19,7 @@ typedef struct {
     fiber_t fiber;
     bool started;
     size_t thread, steps;
+    uint64_t last_turn;    /* in lock step: the latest of its warp's turns in which it moved */
     unsigned asking_steps; /* left until it no longer counts as asking the host */
     const char *site;
     /* Of the collective that it waits at. */
@@ -38,7 +39,7 @@ typedef struct {
     uint32_t turn;      /* those of them that have yet to take this step */
     bool patient;       /* the gathering lanes at one site stay together */
     unsigned patience;  /* steps until they go on without the others, which may be spinning */
-    uint64_t wakes_at;
+    uint64_t turns, wakes_at;
     uint64_t cache_in_use; /* one bit for each entry */
     cached_word_t cache[CACHED_WORDS];
     lane_t lanes[WARP_LANES];

@@ -243,6 +243,40 @@ static void spinning_on_a_lane_hangs_only_in_lock_step(void)
     assert_aborts(take_a_lock, true, "hang");
 }
 
+/* Like growth.h: each half of a warp has a leader that wins a turn or waits for its end. The halves
+ * are different branches, and each parts and meets again while its leader may hold the turn. */
+static void take_turns_by_halves(size_t thread, void *context)
+{
+    trial_t *trial = context;
+    const uint32_t half = thread < 16 ? 0xFFFFu : 0xFFFF0000u;
+    if (thread < 16)
+        uma_k_pause();
+    else
+        uma_k_pause_long();
+    const bool has_turn = thread % 16 == 0 && !uma_k_cas64(&trial->flag, 0, 1);
+    uma_k_converge(half);
+    if (has_turn) {
+        trial->data++;
+        uma_k_store64(&trial->flag, 0);
+    } else {
+        uma_k_pause();
+    }
+    uma_k_converge(half);
+    while (thread % 16 == 0 && uma_k_load64(&trial->flag))
+        uma_k_pause();
+}
+
+static void in_lock_step_an_inner_branch_ends_before_an_outer_one_resumes(void)
+{
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        trial_t trial = {
+            .options = {.threads = 32, .lock_step = true, .max_steps = 1000, .seed = seed},
+            .kernel = take_turns_by_halves};
+        run_trial(&trial);
+        assert_int_equal(trial.data, 2);
+    }
+}
+
 /* Like growth.h: one lane asks the host, and another warp polls for the end of that. */
 static void poll_while_another_asks(size_t thread, void *context)
 {
@@ -394,6 +428,7 @@ int main(void)
         TEST(only_waiting_moves_the_clock_and_it_stops_every_warp),
         TEST(wrong_masks_abort),
         TEST(spinning_on_a_lane_hangs_only_in_lock_step),
+        TEST(in_lock_step_an_inner_branch_ends_before_an_outer_one_resumes),
         TEST(a_slow_host_is_no_hang_but_hides_none),
         TEST(thread_sanitizer_reports_a_missing_fence),
         TEST(a_fault_in_a_lane_is_error_700),
