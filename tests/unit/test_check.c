@@ -1,10 +1,10 @@
 /* Damages each structure that arena_check looks at, reads its verdict, and mends the damage. */
+#include "batch.h"
 #include "core/address_map.h"
 #include "core/registry.h"
 #include "errands.h"
 #include "gpu/state.h"
 #include "host/state.h"
-#include "interface.h"
 #include "model/stamp.h"
 #include "pages/holes.h"
 
@@ -201,6 +201,7 @@ static struct {
     uint64_t random;
 } neighbour;
 
+/* As another thread may, between any two of the check's copies. */
 static void launch_beside_the_check(void)
 {
     for (size_t i = 0; i < LENGTH(neighbour.blocks); i++)

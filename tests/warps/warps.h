@@ -24,7 +24,7 @@ typedef struct {
     unsigned block_threads;  /* a multiple of 32; default 64 */
     unsigned resident_warps; /* how many run at a time; default 8 */
     size_t max_steps;        /* primitives for one thread before it counts as hung; default 2^23 */
-    /* As before Volta: a warp follows one branch  until that ends or waits at a collective, and
+    /* As before Volta: a warp follows one branch until that ends or waits at a collective, and
      * then the one that it left last. So a lane that spins on another of its warp can hang. */
     bool lock_step;
     /* uma_k_active_lanes waits for every lane that can come. By default it mostly does, and
